@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test lint benchmark lock
+
+install: $(INSTALLED)
+
+demo: $(INSTALLED)
+	$(BIN)/python tools/demo.py
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks
+
+# torch goes first, with its dependencies: which CUDA libraries it needs depends on the platform.
+# The rest goes in without dependencies, or MMEngine would pull in the OpenCV that needs libGL.
+$(INSTALLED): requirements.lock pyproject.toml setup.py
+	$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or \
+		sys.exit("Python 3.11 to 3.13 is needed: run make with PYTHON=python3.12, for example")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock torch
+	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# Resolves pyproject.toml afresh, keeping the locked torch.
+lock:
+	rm -rf build/lock
+	$(PYTHON) -m venv build/lock
+	build/lock/bin/python -m pip install --quiet $$(grep '^torch==' requirements.lock) '.[dev]'
+	{ echo '# Written by `make lock`.'; \
+	  build/lock/bin/python -m pip freeze --all --exclude pip --exclude mmseg-hyp \
+	  | grep -Ev '^(nvidia-|cuda-|triton==)' \
+	  | sed -e 's/^opencv-python==/opencv-python-headless==/' -e 's/+.*//'; } > build/requirements.lock
+	mv build/requirements.lock requirements.lock
+	rm -rf build/lock

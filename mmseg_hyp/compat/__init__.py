@@ -1,0 +1,37 @@
+"""Every patch to the OpenMMLab stack. Each module gives the reason for its own."""
+
+import functools
+import warnings
+from importlib import import_module
+
+# In order: `ops` must precede the first import of mmseg.models.
+_PATCHES = (
+    'ops',
+    'packages',
+    'loading',
+    'saving',
+    'resuming',
+    'amp',
+    'distributed',
+    'optimizers',
+    'predictions',
+)
+
+
+@functools.cache
+def apply() -> None:
+    """Apply the patches, once."""
+    try:
+        import_module('cv2')
+    except ImportError as error:
+        raise ImportError(
+            f'OpenCV does not load ({error}). MMEngine installs a build that needs desktop '
+            'libraries; on a server, swap it:\n'
+            '    pip uninstall -y opencv-python && pip install opencv-python-headless'
+        ) from None
+    with warnings.catch_warnings():
+        # geoopt and MMEngine warn dozens of times on import about torch functions that they use.
+        warnings.simplefilter('ignore', DeprecationWarning)
+        warnings.simplefilter('ignore', FutureWarning)
+        for name in _PATCHES:
+            import_module(f'{__name__}.{name}').apply()

@@ -1,0 +1,98 @@
+"""Checkpoints load without unrestricted pickle.
+
+MMEngine's checkpoints hold log histories and numpy values, which torch's ``weights_only`` loader
+refuses, so MMEngine cannot load its own files. From a URL it loads anything, code included. Both
+routes now use ``weights_only`` with the few types that such a checkpoint needs.
+"""
+
+import pickle
+import re
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.logging import HistoryBuffer
+from mmengine.runner import Runner, checkpoint
+
+from mmseg_hyp.compat._wrapping import wrap
+from mmseg_hyp.errors import InputError
+
+_STATISTICS = ('min', 'max', 'mean', 'current')
+#: What torch raises on a file that is cut short, or is something else.
+_DAMAGE = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, struct.error, UnicodeError)
+
+
+def apply() -> None:
+    checkpoint.CheckpointLoader.register_scheme('', load_from_local, force=True)
+    wrap(checkpoint, 'load_url', _load_url)
+    wrap(Runner, 'load_checkpoint', _without_config_code)
+
+
+def load_from_local(filename: str, map_location: Any = None) -> Any:
+    """Read a checkpoint file, running no code from it."""
+    path = Path(filename).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f'there is no checkpoint file {path}')
+    with path.open('rb') as stream, _restricted(filename, (*_DAMAGE, OSError)):
+        return torch.load(stream, map_location=map_location, weights_only=True)
+
+
+def _load_url(original: Callable[..., Any], url: str, **kwargs: Any) -> Any:
+    with _restricted(url, _DAMAGE):
+        return original(url, weights_only=True, **kwargs)
+
+
+def _without_config_code(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """``Runner.resume`` executes ``meta['config']`` as Python. MMEngine itself never writes it."""
+    loaded = original(*args, **kwargs)
+    loaded.get('meta', {}).pop('config', None)
+    return loaded
+
+
+@contextmanager
+def _restricted(source: str, damage: tuple[type[Exception], ...]) -> Iterator[None]:
+    # The context removes what it was given on exit, so it must not be given the user's own.
+    known = torch.serialization.get_safe_globals()
+    try:
+        with torch.serialization.safe_globals([item for item in _allowed() if item not in known]):
+            yield
+    except torch.OutOfMemoryError:
+        raise
+    except damage as error:
+        if wanted := re.search(r'GLOBAL (\S+)', str(error)):
+            raise InputError(
+                f'{source} asks for {wanted[1]}, which could run code; only tensors and plain '
+                'values are loaded'
+            ) from error
+        raise InputError(f'{source} is cut short, damaged or not a checkpoint') from error
+
+
+def _allowed() -> list[Any]:
+    rebuilders = {
+        '_reconstruct': np.empty(0).__reduce__()[0],
+        'scalar': np.float64(0).__reduce__()[0],
+    }
+    return [
+        HistoryBuffer,
+        (_history_statistic, 'builtins.getattr'),
+        np.ndarray,
+        np.dtype,
+        *{type(np.dtype(code)) for code in '?bhilqBHILQefdU'},
+        # numpy 2 renamed the module, and checkpoints of both ages are about.
+        *(
+            (function, f'numpy.{core}.multiarray.{name}')
+            for name, function in rebuilders.items()
+            for core in ('core', '_core')
+        ),
+    ]
+
+
+def _history_statistic(owner: Any, name: str) -> Any:
+    """Stands in for ``getattr``, by which pickle stores a ``HistoryBuffer``'s methods."""
+    if owner is not HistoryBuffer or name not in _STATISTICS:
+        raise pickle.UnpicklingError(f'GLOBAL getattr({name!r})')
+    return getattr(owner, name)

@@ -1,0 +1,1 @@
+"""Optimisation, batching, checkpoints and runs: what every task shares."""

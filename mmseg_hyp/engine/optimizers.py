@@ -1,0 +1,105 @@
+"""Riemannian steps for points on a manifold, torch's for the rest, behind one optimiser."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import geoopt
+from mmengine.registry import OPTIMIZERS
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from mmseg_hyp.errors import InputError
+
+_RIEMANNIAN = {
+    'RiemannianSGD': geoopt.optim.RiemannianSGD,
+    'RiemannianAdam': geoopt.optim.RiemannianAdam,
+}
+#: The offsets' rate over the main rate in the paper, for configs that give none.
+_OFFSET_RATE = 0.01
+
+
+class CombinedOptimizer(Optimizer):
+    """Several optimisers as one, so that a schedule, loss scaler or checkpoint covers them all."""
+
+    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
+        self.optimizers = list(optimizers)
+        super().__init__(self._groups(), {})
+        self.defaults = self.optimizers[0].defaults
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
+
+    def step(self, closure: Any = None) -> Any:
+        loss = self.optimizers[0].step(closure)
+        for optimizer in self.optimizers[1:]:
+            optimizer.step()
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        return {'optimizers': [optimizer.state_dict() for optimizer in self.optimizers]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        states = state_dict.get('optimizers', ())
+        if len(states) != len(self.optimizers):
+            raise InputError(
+                'the checkpoint was trained with other optimisers: start from it with load_from, '
+                'without --resume'
+            )
+        for optimizer, state in zip(self.optimizers, states, strict=True):
+            optimizer.load_state_dict(state)
+        self.param_groups = self._groups()  # loading makes new group dictionaries
+
+
+def with_gyroplane_optimizers(
+    main: Optimizer,
+    model: nn.Module,
+    offsets: Mapping[str, Any] | None = None,
+    normals: Mapping[str, Any] | None = None,
+) -> Optimizer:
+    """Take a model's gyroplanes out of ``main`` and give them their own optimisers.
+
+    Args:
+        main: The optimiser of the whole model. It is returned as it is if there is no gyroplane.
+        model: The model.
+        offsets: Settings of a ``RiemannianSGD`` or ``RiemannianAdam``. By default, the one that
+            resembles ``main``, at a hundredth of its rate.
+        normals: Settings of any registered optimiser. By default the normals stay in ``main``.
+    """
+    planes = [
+        module
+        for module in model.modules()
+        if isinstance(getattr(module, 'offsets', None), geoopt.ManifoldParameter)
+    ]
+    if not planes:
+        if offsets or normals:
+            raise InputError('optim_wrapper sets offsets or normals, but no head is hyperbolic')
+        return main
+
+    settings = dict(offsets or _resembling(main))
+    kind = settings.pop('type', None)
+    if kind not in _RIEMANNIAN:
+        raise InputError(f'optim_wrapper.offsets needs type {" or ".join(_RIEMANNIAN)}, got {kind!r}')
+    points: list[Any] = [plane.offsets for plane in planes]
+    for point in points:
+        point.manifold.to(point.device)  # not a submodule, so it did not move with the model
+    optimizers = [main, _RIEMANNIAN[kind](points, **settings)]
+    _release(main, points)
+    if normals:
+        vectors: list[Any] = [plane.normals for plane in planes]
+        optimizers.append(OPTIMIZERS.build({**normals, 'params': vectors}))
+        _release(main, vectors)
+    return CombinedOptimizer(optimizers)
+
+
+def _resembling(main: Optimizer) -> dict[str, Any]:
+    rate = _OFFSET_RATE * main.defaults['lr']
+    if 'betas' in main.defaults:
+        return {'type': 'RiemannianAdam', 'lr': rate}
+    return {'type': 'RiemannianSGD', 'lr': rate, 'momentum': main.defaults.get('momentum', 0)}
+
+
+def _release(optimizer: Optimizer, parameters: Sequence[Tensor]) -> None:
+    released = set(parameters)
+    for group in optimizer.param_groups:
+        group['params'] = [parameter for parameter in group['params'] if parameter not in released]
+    optimizer.param_groups = [group for group in optimizer.param_groups if group['params']]

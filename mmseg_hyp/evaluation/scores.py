@@ -1,0 +1,103 @@
+"""Scores, in percent, from summed statistics. ``docs/evaluation.md`` defines each."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.statistics import LevelStatistics
+from mmseg_hyp.hierarchy import Hierarchy
+
+PROTOCOLS = ('standard', 'paper')
+#: Each mean over classes, and the per-class score that it averages.
+_MEANS = {'mIoU': 'IoU', 'mAcc': 'Acc', 'cwECE': 'cwECE', 'cwECE_top1': 'cwECE_top1'}
+
+
+def check_protocol(protocol: str) -> None:
+    """Refuse an unknown protocol."""
+    if protocol not in PROTOCOLS:
+        raise InputError(f'protocol must be one of {", ".join(PROTOCOLS)}, got {protocol!r}')
+
+
+def score_levels(
+    statistics: Sequence[LevelStatistics],
+    hierarchy: Hierarchy,
+    unlabelled: Collection[str] = (),
+    protocol: str = 'standard',
+) -> dict[str, dict[str, Any]]:
+    """Score every level.
+
+    Args:
+        statistics: The sum over all images, for each level.
+        hierarchy: The tree that they were counted under.
+        unlabelled: Classes that the dataset's labels cannot contain.
+        protocol: ``'standard'``, or ``'paper'`` for the averaging rules of the authors' code.
+
+    Returns:
+        For ``'L0'``, ``'L1'``, ...: plain lists and numbers under ``metrics``, ``classes``,
+        ``per_class`` (``None`` where a class enters no mean), ``confusion`` and ``reliability``.
+    """
+    check_protocol(protocol)
+    if not statistics[0].confusion.any():
+        raise InputError('every pixel is void, so there is nothing to score: use a labelled split')
+    leaves = [leaf for leaf, name in enumerate(hierarchy.classes) if name not in unlabelled]
+    levels = {}
+    for level, counts in enumerate(statistics):
+        labelled = np.isin(range(hierarchy.sizes[level]), np.take(hierarchy.ancestors[level], leaves))
+        levels[f'L{level}'] = {
+            'classes': list(hierarchy.levels[level]),
+            **_score_level(counts, labelled, protocol),
+        }
+    return levels
+
+
+def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -> dict[str, Any]:
+    hits, truth = counts.confusion.diagonal(), counts.confusion.sum(1)
+    union = truth + counts.confusion.sum(0) - hits
+    total = truth.sum()
+    top_gaps = counts.top_hits - counts.top_confidence
+    class_gaps = counts.class_hits - counts.class_confidence
+    scores = {
+        'IoU': hits / union.clip(1),
+        'Acc': hits / truth.clip(1),
+        'cwECE': np.abs(class_gaps).sum(1) / total,
+        'cwECE_top1': np.abs(top_gaps).sum(1) / truth.clip(1),
+    }
+    counted = {'IoU': labelled & (union > 0), 'Acc': truth > 0, 'cwECE': labelled}
+    counted['cwECE_top1'] = truth > 0
+    if protocol == 'paper':
+        counted.update(IoU=hits > 0, Acc=hits > 0, cwECE_top1=np.ones_like(labelled))
+
+    means = {
+        mean: 100 * scores[name][counted[name]].sum() / max(counted[name].sum(), 1)
+        for mean, name in _MEANS.items()
+    }
+    metrics = {
+        'mIoU': means.pop('mIoU'),
+        'mAcc': means.pop('mAcc'),
+        'aAcc': 100 * hits.sum() / total,
+        'ECE': 100 * np.abs(top_gaps.sum(0)).sum() / total,
+        **means,
+    }
+    per_class = {
+        name: [float(100 * v) if keep else None for v, keep in zip(values, counted[name], strict=True)]
+        for name, values in scores.items()
+    }
+    return {
+        'metrics': {name: float(value) for name, value in metrics.items()},
+        'per_class': {'pixels': truth.tolist(), **per_class},
+        'confusion': counts.confusion.tolist(),
+        'reliability': {
+            'top1': {
+                'pixels': counts.top_pixels.sum(0).tolist(),
+                'hits': counts.top_hits.sum(0).tolist(),
+                'confidence_sum': counts.top_confidence.sum(0).tolist(),
+            },
+            'classwise': {
+                'pixels': counts.class_pixels.tolist(),
+                'hits': counts.class_hits.tolist(),
+                'confidence_sum': counts.class_confidence.tolist(),
+            },
+        },
+    }

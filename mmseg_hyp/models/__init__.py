@@ -1,0 +1,1 @@
+"""Classifiers, decode heads and the HSSN losses."""

@@ -1,0 +1,54 @@
+"""The gyroplane classifier, as a plain torch module."""
+
+import geoopt
+import torch
+from torch import Tensor, nn
+
+from mmseg_hyp.geometry import DEFAULT_MARGIN, check_ball, gyroplane_logits
+
+#: The standard deviation of the initial normals in the authors' code.
+_INITIAL_NORMALS = 1e-5
+
+
+class GyroplaneClassifier(nn.Module):
+    """Stands in for a 1x1 convolution: features (N, C, H, W) to logits (N, K, H, W), by Eq. 11.
+
+    Args:
+        in_channels: C.
+        num_classes: K.
+        curvature: c; the ball has radius 1/√c.
+        margin: Embeddings are capped at norm (1 - margin)/√c.
+
+    Attributes:
+        offsets: (K, C) points in the ball. They need a Riemannian optimiser from geoopt.
+        normals: (K, C) Euclidean parameters.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int,
+        curvature: float = 1.0,
+        margin: float = DEFAULT_MARGIN,
+    ) -> None:
+        super().__init__()
+        check_ball(curvature, margin)
+        self.curvature, self.margin = float(curvature), float(margin)
+        # geoopt stores log(exp(c) - 1), which float32 would round for small c.
+        ball = geoopt.PoincareBall(torch.tensor(self.curvature, dtype=torch.float64))
+        self.offsets = geoopt.ManifoldParameter(torch.zeros(num_classes, in_channels), ball)
+        self.normals = nn.Parameter(_INITIAL_NORMALS * torch.randn(num_classes, in_channels))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return gyroplane_logits(features, self.offsets, self.normals, self.curvature, self.margin)
+
+    def get_extra_state(self) -> Tensor:
+        """Record the ball in checkpoints, for ``CheckpointGuard`` to compare."""
+        return torch.tensor([self.curvature, self.margin], dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Keep the configured ball: a checkpoint may start a run with another."""
+
+    def extra_repr(self) -> str:
+        classes, channels = self.normals.shape
+        return f'{channels}, {classes}, curvature={self.curvature}, margin={self.margin}'

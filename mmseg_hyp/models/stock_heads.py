@@ -1,0 +1,42 @@
+"""Which decode heads can have their classifier replaced."""
+
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from mmseg.registry import MODELS
+from torch import nn
+
+from mmseg_hyp.errors import InputError
+
+_UNFIT = {
+    'DAHead': 'it trains three classifiers on branches that it then adds up',
+    'IterativeDecodeHead': "K-Net refines its classifier's weights as kernels",
+    'Mask2FormerHead': 'it classifies masks, not pixels',
+    'MaskFormerHead': 'it classifies masks, not pixels',
+    'PointHead': 'it classifies sampled points',
+    'SegmenterMaskTransformerHead': 'it compares pixels with class tokens',
+    'SideAdapterCLIPHead': 'it classifies masks by text embeddings',
+    'STDCHead': 'it predicts boundaries, not classes',
+    'VPDDepthHead': 'it predicts depth, not classes',
+}
+
+
+def fit_head_class(name: str) -> type[BaseDecodeHead]:
+    """Look up a registered head, refusing one that does not end in ``cls_seg``."""
+    head = MODELS.get(name)
+    if not isinstance(head, type):
+        raise InputError(f"base must name a registered decode head, such as 'FCNHead', got {name!r}")
+    for ancestor in head.__mro__:
+        if reason := _UNFIT.get(ancestor.__name__):
+            raise InputError(f'{name} cannot take another classifier: {reason}')
+    if not issubclass(head, BaseDecodeHead) or head.cls_seg is not BaseDecodeHead.cls_seg:
+        raise InputError(f'{name} cannot take another classifier: it lacks the stock cls_seg')
+    return head
+
+
+def stock_classifier(head: BaseDecodeHead) -> nn.Conv2d:
+    """Return a built head's ``conv_seg``, which must give one logit per class."""
+    name, classifier = type(head).__name__, getattr(head, 'conv_seg', None)
+    if not isinstance(classifier, nn.Conv2d) or classifier.kernel_size != (1, 1):
+        raise InputError(f'{name} cannot take another classifier: conv_seg is no 1x1 convolution')
+    if head.out_channels != head.num_classes:
+        raise InputError(f'{name} needs one logit per class here: remove out_channels=1')
+    return classifier

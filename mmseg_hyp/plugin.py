@@ -1,0 +1,21 @@
+"""Importing this module patches the OpenMMLab stack and registers every part with it.
+
+Configs name it in ``custom_imports``. In a script, import it before ``mmseg.apis``,
+``mmseg.models`` or ``mmseg.utils``, which do not import without it.
+"""
+
+from importlib import import_module
+
+from mmseg_hyp import compat
+
+compat.apply()
+
+for _module in (
+    'engine.batching',
+    'engine.checkpoint_guard',
+    'engine.pretrained',
+    'evaluation.metric',
+    'models.hssn_head',
+    'models.hyperbolic_head',
+):
+    import_module(f'mmseg_hyp.{_module}')
