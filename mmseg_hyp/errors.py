@@ -1,8 +1,21 @@
 """The error that the package raises for bad input."""
 
+from collections.abc import Sequence
+
 
 class InputError(ValueError):
     """A file, setting or argument is wrong, and the message says how to mend it.
 
     The commands print these without a traceback.
     """
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few of many names, for a message.
+
+    Example:
+        >>> some(['a', 'b', 'c', 'd'], 2)
+        'a, b and 2 more'
+    """
+    more = f' and {len(names) - most} more' if len(names) > most else ''
+    return ', '.join(names[:most]) + more

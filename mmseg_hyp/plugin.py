@@ -11,6 +11,8 @@ from mmseg_hyp import compat
 compat.apply()
 
 for _module in (
+    'datasets.catalogue',
+    'datasets.wilddash',
     'engine.batching',
     'engine.checkpoint_guard',
     'engine.pretrained',

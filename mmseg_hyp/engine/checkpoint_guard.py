@@ -12,11 +12,10 @@ from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
-from mmseg_hyp.errors import InputError
+from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.hierarchy import name_key
 
 FORMAT_VERSION = 1
-_NAMES_SHOWN = 4
 #: Parts that only training uses, so that a checkpoint can be tested without them.
 _TRAINING_ONLY = ('auxiliary_head.', '.proj_head.')
 
@@ -126,8 +125,7 @@ def _weight_problems(
     ]
     for label, names in (('it lacks', missing), ('shapes differ for', reshaped), ('it also has', extra)):
         if names:
-            more = f' and {len(names) - _NAMES_SHOWN} more' if len(names) > _NAMES_SHOWN else ''
-            yield f'{label} {", ".join(names[:_NAMES_SHOWN])}{more}'
+            yield f'{label} {some(names)}'
 
 
 def _class_problems(trained: Sequence[str] | None, tested: Sequence[str] | None) -> Iterator[str]:

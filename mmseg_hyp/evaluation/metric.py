@@ -89,7 +89,7 @@ class HierarchyMetric(BaseMetric):
 
     def _statistics(self, sample: Mapping[str, Any]) -> list[LevelStatistics]:
         if 'gt_sem_seg' not in sample:
-            raise InputError('no label was loaded; add LoadLabels to the test pipeline')
+            raise InputError('no label was loaded; add LoadAnnotations to the test pipeline')
         per_node = 'node_logits' in sample
         if per_node and sample['hierarchy'].ancestors != self.hierarchy.ancestors:
             raise InputError(

@@ -16,7 +16,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, level_probabilities, path_scores
 
 #: Logits per tile: what a CPU's cache holds, and enough to keep a GPU busy.
-_CPU_TILE = 1 << 21
+_CPU_TILE = 1 << 20
 _GPU_TILE = 1 << 25
 _CPU_LANES = 8
 _GPU_LANES = 128

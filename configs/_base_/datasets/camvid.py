@@ -1,0 +1,22 @@
+_base_ = './cityscapes.py'
+
+camvid = dict(type='CamVid', data_root='data/camvid')
+
+train_dataloader = dict(
+    batch_sampler=dict(total=4),
+    num_workers=1,
+    dataset=dict(
+        **camvid,
+        pipeline=[
+            dict(type='LoadImageFromFile'),
+            dict(type='LoadAnnotations'),
+            dict(type='RandomResize', scale=(480, 360), ratio_range=(0.7, 1.4), keep_ratio=True),
+            dict(type='RandomCrop', crop_size=(224, 224), cat_max_ratio=0.75),
+            dict(type='RandomFlip', prob=0.5),
+            dict(type='PhotoMetricDistortion'),
+            dict(type='PackSegInputs'),
+        ],
+    ),
+)
+val_dataloader = dict(num_workers=1, dataset=dict(**camvid, split='val'))
+test_dataloader = dict(num_workers=1, dataset=dict(**camvid, split='test'))

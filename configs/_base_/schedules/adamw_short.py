@@ -1,0 +1,5 @@
+train_cfg = dict(type='IterBasedTrainLoop', max_iters=2000, val_interval=1000)
+optim_wrapper = dict(
+    type='OptimWrapper', optimizer=dict(type='AdamW', lr=1e-3, weight_decay=0.01, fused=True)
+)
+param_scheduler = dict(type='PolyLR', power=0.9, by_epoch=False)

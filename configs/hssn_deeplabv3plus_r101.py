@@ -1,0 +1,10 @@
+_base_ = 'flat_euc_deeplabv3plus_r101.py'
+
+model = dict(
+    decode_head=dict(
+        type='HSSNHead',
+        base='DepthwiseSeparableASPPHead',
+        hierarchy='cityscapes',
+        classes='cityscapes',
+    )
+)

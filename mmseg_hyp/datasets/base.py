@@ -1,0 +1,173 @@
+"""What every street-scene dataset shares."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from mmengine.logging import print_log
+from mmseg.datasets import BaseSegDataset, CityscapesDataset
+from mmseg.registry import DATASETS
+
+from mmseg_hyp.datasets.label_tables import LabelTable
+from mmseg_hyp.datasets.labels import IdLabel
+from mmseg_hyp.datasets.layouts import Key, Layout, Listing, entries
+from mmseg_hyp.datasets.loading import with_sample_steps
+from mmseg_hyp.datasets.samples import Sample
+from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.evaluation.scores import check_protocol
+
+SPLITS = ('train', 'val', 'test')
+#: Each dataset, by its name on the command line.
+BY_NAME: dict[str, type['StreetScenes']] = {}
+
+
+class StreetScenes(BaseSegDataset):
+    """A dataset as its archives unpack, with labels mapped to Cityscapes' classes on load.
+
+    A subclass states its ``layouts``, and is registered under its own name. Images and labels
+    pair by name, and a file without a partner is left out. Nothing is written to the folder.
+
+    Args:
+        data_root: The folder that the archives were unpacked in.
+        split: ``'train'``, ``'val'`` or ``'test'``, whatever the dataset calls them. By default,
+            the split that is usually reported.
+        protocol: ``'standard'``, or ``'paper'`` for the mappings of the authors' code.
+        subset: Only this part, for a dataset that has ``subsets``.
+        pipeline: As in MMSegmentation.
+        **settings: ``BaseSegDataset``'s other arguments, such as ``indices`` and ``metainfo``.
+
+    Attributes:
+        layout: The name of the layout that was recognised.
+        left_out: The files that are not used, by the reason.
+    """
+
+    METAINFO = CityscapesDataset.METAINFO
+    #: In order of preference: the first that pairs any files is used.
+    layouts: ClassVar[tuple[Layout, ...]]
+    #: What has to be unpacked, for error messages.
+    archives: ClassVar[str]
+    subsets: ClassVar[tuple[str, ...]] = ()
+    #: The dataset's own names for splits, where they differ.
+    split_names: ClassVar[dict[str, str]] = {}
+    reported_split: ClassVar[str] = 'val'
+
+    def __init_subclass__(cls) -> None:
+        BY_NAME[cls.__name__.lower()] = cls
+        DATASETS.register_module(module=cls)
+
+    def __init__(
+        self,
+        data_root: str | os.PathLike[str],
+        split: str | None = None,
+        protocol: str = 'standard',
+        subset: str | None = None,
+        pipeline: Sequence[Any] = (),
+        **settings: Any,
+    ) -> None:
+        self.root = Path(data_root).expanduser()
+        self.split, self.protocol, self.subset = split or self.reported_split, protocol, subset
+        check_protocol(protocol)
+        if self.split not in SPLITS:
+            raise InputError(f'split must be one of {", ".join(SPLITS)}, got {split!r}')
+        if subset and subset not in self.subsets:
+            known = ', '.join(self.subsets) or 'none'
+            raise InputError(f'{type(self).__name__} has no subset {subset!r} (it has {known})')
+        super().__init__(data_root=str(self.root), pipeline=with_sample_steps(pipeline), **settings)
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        listing = self.list_files()
+        self.layout, self.left_out = listing.layout.name, listing.left_out
+        if self.protocol == 'paper' and not listing.layout.paper:
+            raise InputError(
+                f"{self.root} holds {self.layout}, which the paper's protocol does not cover: "
+                f'unpack {self.archives}, or use the standard protocol'
+            )
+        for reason, files in self.left_out.items():
+            if files:
+                message = f'{self.root}: left out {len(files)} {reason.replace("_", " ")}: '
+                print_log(message + some(files), logger='current', level=logging.WARNING)
+
+        table = LabelTable(listing.layout.table, self.protocol, tuple(self._metainfo['classes']))
+        self._metainfo['unlabelled_classes'] = table.unreachable
+        return [
+            {
+                'sample': self.sample(listing, key, table),
+                'img_path': str(listing.images[key]),
+                'seg_map_path': str(listing.labels[key]),
+                'reduce_zero_label': False,
+                'seg_fields': [],
+            }
+            for key in listing.paired
+        ]
+
+    @property
+    def samples(self) -> list[Sample]:
+        """The samples in use, in order."""
+        return [self.get_data_info(index)['sample'] for index in range(len(self))]
+
+    def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
+        """Describe one pair of files. A dataset whose labels are not PNGs of ids overrides this."""
+        return Sample(listing.images[key], IdLabel(listing.labels[key], table), key.subset)
+
+    def list_files(self) -> Listing:
+        """Find the split's files, or say what is there instead."""
+        if not self.root.is_dir():
+            raise FileNotFoundError(
+                f'there is no folder {self.root} for {type(self).__name__}: unpack '
+                f'{self.archives} there, or name another folder'
+            )
+        failed = []
+        for listing in self.listings(self.root, self.split, self.subset):
+            if listing:
+                return listing
+            failed.append(listing)
+        raise InputError(self._explain(failed))
+
+    @classmethod
+    def listings(cls, root: Path, split: str, subset: str | None = None) -> Iterator[Listing]:
+        """Yield what each layout finds."""
+        for layout in cls.layouts:
+            if not subset or '{subset}' in layout.images:
+                name = cls.split_names.get(split, split)
+                yield layout.find(root, name, [subset] if subset else cls.subsets)
+
+    def _explain(self, failed: list[Listing]) -> str:
+        name = type(self).__name__
+        nearest = max(failed, key=lambda listing: bool(listing.images) + bool(listing.labels))
+        images, labels = (
+            pattern.format(
+                split=self.split_names.get(self.split, self.split),
+                subset=self.subset or f'<{"|".join(self.subsets)}>',
+            )
+            for pattern in (nearest.layout.images, nearest.layout.labels)
+        )
+        counts = [
+            f'{len(files)} such {kind}' + (f' (one is {min(files.values())})' if files else '')
+            for kind, files in (('images', nearest.images), ('labels', nearest.labels))
+        ]
+        own = type(self)._splits_in(self.root)
+        others = [kind.__name__ for kind in BY_NAME.values() if not own and kind._splits_in(self.root)]
+        if others:
+            cure = f'This looks like {" or ".join(others)}: name that dataset, or another folder.'
+        elif self.split == 'test' and self.reported_split != 'test':
+            cure = f'{name} does not publish its test labels: use the val split.'
+        else:
+            cure = f'Unpack {self.archives} into this folder.'
+            if own:
+                cure += f' Or use a split that is here: {", ".join(own)}.'
+        held = some([entry.name for entry in entries(self.root)], 8) or 'nothing'
+        return (
+            f'{self.root} has no labelled {self.split} images of {name}.\n'
+            f'  Expected: {images} with {labels}\n'
+            f'  Found: {" and ".join(counts)}; the folder holds {held}\n'
+            f'  {cure}'
+        )
+
+    @classmethod
+    def _splits_in(cls, root: Path) -> list[str]:
+        try:
+            return [split for split in SPLITS if any(cls.listings(root, split))]
+        except InputError:  # several copies of it
+            return []

@@ -1,0 +1,115 @@
+"""The datasets. ``docs/data.md`` shows each layout and gives the source of each mapping."""
+
+import dataclasses
+import re
+from typing import ClassVar
+
+from mmseg_hyp.datasets.base import StreetScenes
+from mmseg_hyp.datasets.label_tables import LabelTable
+from mmseg_hyp.datasets.labels import MaskedLabel, PolygonLabel
+from mmseg_hyp.datasets.layouts import Key, Layout, Listing
+from mmseg_hyp.datasets.samples import Sample
+from mmseg_hyp.errors import InputError
+
+_LEFT_IMAGES = 'leftImg8bit/{split}/*_leftImg8bit.png'
+_FINE = 'gtFine/{split}/*_gtFine_'
+
+
+class Cityscapes(StreetScenes):
+    archives = 'leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip'
+    layouts = (
+        Layout('Cityscapes, labelIds', _LEFT_IMAGES, _FINE + 'labelIds.png', 'cityscapes'),
+        Layout('Cityscapes, labelTrainIds', _LEFT_IMAGES, _FINE + 'labelTrainIds.png', 'train_ids'),
+    )
+
+
+class CamVid(StreetScenes):
+    archives = "SegNet's version of CamVid"
+    layouts = (Layout('CamVid, 11 classes', '{split}/*.png', '{split}annot/*.png', 'camvid'),)
+    # `val` is one stretch of a video that `train` also draws on.
+    reported_split = 'test'
+
+
+class Mapillary(StreetScenes):
+    archives = 'the Mapillary Vistas archive, with its v1.2 labels'
+    split_names: ClassVar = {'train': 'training', 'val': 'validation', 'test': 'testing'}
+    layouts = tuple(
+        Layout(name, '{split}/images/*.jpg', labels, f'mapillary_{version}', version == 'v1.2')
+        for name, labels, version in (
+            ('Mapillary Vistas v1.2', '{split}/v1.2/labels/*.png', 'v1.2'),
+            ('Mapillary Vistas v1.2, older archive', '{split}/labels/*.png', 'v1.2'),
+            ('Mapillary Vistas v2.0', '{split}/v2.0/labels/*.png', 'v2.0'),
+        )
+    )
+
+    def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
+        sample = super().sample(listing, key, table)
+        return dataclasses.replace(sample, halved=self.protocol == 'paper')
+
+
+class IDD(StreetScenes):
+    archives = 'idd-segmentation.tar.gz, idd-20k-II.tar.gz or both (IDD Lite has other classes)'
+    layouts = tuple(
+        Layout(name, _LEFT_IMAGES, _FINE + ending, table, paper=table == 'idd', in_parts=True)
+        for name, ending, table in (
+            ('IDD, polygons', 'polygons.json', 'idd'),
+            ('IDD, csTrainIds', 'labelcsTrainIds.png', 'train_ids'),
+        )
+    )
+
+    def list_files(self) -> Listing:
+        listing = super().list_files()
+        # Cityscapes has polygons at the same paths, and most names are shared.
+        if all(re.search(r'[a-z]_\d{6}_\d{6}$', key.name) for key in listing.paired):
+            raise InputError(
+                f'{self.root} looks like Cityscapes ({listing.images[listing.paired[0]].name}), '
+                'where IDD has names like 005506_leftImg8bit.png: name that dataset, or another '
+                'folder'
+            )
+        return listing
+
+    def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
+        if listing.layout.table != 'idd':
+            return super().sample(listing, key, table)
+        return Sample(listing.images[key], PolygonLabel(listing.labels[key], table))
+
+
+class ACDC(StreetScenes):
+    archives = 'rgb_anon_trainvaltest.zip and gt_trainval.zip'
+    subsets = ('fog', 'night', 'rain', 'snow')
+    layouts = tuple(
+        Layout(
+            f'ACDC{form}, {ids}',
+            f'rgb_anon/{folder}/*_rgb_anon.png',
+            f'gt/{folder}/*_gt_{ids}.png',
+            table,
+        )
+        for form, folder in (('', '{subset}/{split}'), (' without conditions', '{split}'))
+        for ids, table in (('labelTrainIds', 'train_ids'), ('labelIds', 'cityscapes'))
+    )
+
+    def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
+        sample = super().sample(listing, key, table)
+        if self.protocol != 'paper':
+            return sample
+        path = sample.label.path
+        mask = path.with_name(f'{key.name.split("/")[-1]}_gt_invIds{path.suffix}')
+        return dataclasses.replace(sample, label=MaskedLabel(path, table, mask))
+
+
+class BDD100K(StreetScenes):
+    archives = 'the 10k images and the semantic segmentation labels (or the older bdd100k_seg.zip)'
+    layouts = (
+        Layout(
+            'BDD100K',
+            'images/10k/{split}/*.jpg',
+            'labels/sem_seg/masks/{split}/*.png',
+            'train_ids',
+        ),
+        Layout(
+            'BDD100K, older release',
+            'images/{split}/*.jpg',
+            'labels/{split}/*_train_id.png',
+            'train_ids',
+        ),
+    )

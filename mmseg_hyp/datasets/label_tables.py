@@ -1,0 +1,75 @@
+"""From a dataset's own label ids to class indices.
+
+A table is a CSV file in ``tables/``. Each row has an ``id``, its ``name`` in the dataset, and the
+class that it becomes under the ``standard`` protocol; a blank class is ignored. A ``paper`` column
+is there where the authors' code maps differently.
+"""
+
+import csv
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from mmseg_hyp.errors import InputError
+
+IGNORED = 255
+#: Marks, in a look-up table, the ids that the dataset does not have.
+_UNKNOWN = 254
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    """One table, under one protocol, for a model with the given ``classes``."""
+
+    name: str
+    protocol: str
+    classes: tuple[str, ...]
+
+    @property
+    def by_id(self) -> dict[int, int]:
+        """The class index, or ``IGNORED``, of each id."""
+        return _columns(self)[0]
+
+    @property
+    def by_name(self) -> dict[str, int]:
+        """The class index, or ``IGNORED``, of each of the dataset's own names."""
+        return _columns(self)[1]
+
+    @property
+    def unreachable(self) -> list[str]:
+        """The classes that no id becomes."""
+        reached = set(self.by_id.values())
+        return [name for index, name in enumerate(self.classes) if index not in reached]
+
+    def map(self, ids: np.ndarray) -> np.ndarray:
+        """Turn an (H, W) array of ids into uint8 class indices."""
+        if ids.dtype == np.uint8 or 0 <= ids.min() <= ids.max() <= IGNORED:
+            labels = cv2.LUT(ids.astype(np.uint8, copy=False), _look_up(self))
+            if not (labels == _UNKNOWN).any():
+                return labels
+        unknown = [str(value) for value in np.unique(ids) if value not in self.by_id]
+        raise InputError(
+            f'holds ids that the {self.name} table lacks ({", ".join(unknown[:5])}): use the '
+            'label files of that dataset and version, as they were shipped'
+        )
+
+
+@functools.cache
+def _columns(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
+    indices = {name: index for index, name in enumerate(table.classes)}
+    path = Path(__file__).parent / 'tables' / f'{table.name}.csv'
+    by_id, by_name = {}, {}
+    for row in csv.DictReader(path.read_text(encoding='utf-8').splitlines()):
+        target = row.get(table.protocol, row['standard'])
+        by_id[int(row['id'])] = by_name[row['name']] = indices.get(target, IGNORED)
+    return by_id, by_name
+
+
+@functools.cache
+def _look_up(table: LabelTable) -> np.ndarray:
+    look_up = np.full(256, _UNKNOWN, np.uint8)
+    look_up[list(table.by_id)] = list(table.by_id.values())
+    return look_up

@@ -1,0 +1,134 @@
+"""The forms in which labels ship. Each reads as (H, W) uint8 class indices."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from mmseg_hyp.datasets.label_tables import IGNORED, LabelTable
+from mmseg_hyp.errors import InputError
+
+#: What Pillow and the JSON reader raise on a file that is cut short, or is something else.
+_DAMAGE = (OSError, SyntaxError, ValueError, LookupError, TypeError, Image.DecompressionBombError)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Put the file's name into whatever goes wrong with it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f'{path} {error}') from None
+    except _DAMAGE as error:
+        raise InputError(
+            f'{path} is cut short, damaged or unreadable ({type(error).__name__}: {error}): '
+            'unpack or download it again'
+        ) from None
+
+
+@dataclass(frozen=True)
+class IdLabel:
+    """A PNG of ids. A palette PNG is read by index, never by colour."""
+
+    path: Path
+    table: LabelTable
+
+    def read(self) -> np.ndarray:
+        with reading(self.path):
+            return self.table.map(_read_ids(self.path))
+
+    def oddities(self) -> list[str]:
+        """What :meth:`read` passes over, and a user would want to know."""
+        return []
+
+
+def _read_ids(path: Path) -> np.ndarray:
+    with Image.open(path) as image:
+        ids = np.asarray(image)
+    if ids.ndim == 2:
+        return ids
+    # An editor may have saved grey ids with an alpha channel, or as RGB.
+    if ids.shape[2] > 2 and (ids[..., 1:3] != ids[..., :1]).any():
+        raise InputError('is a colour picture: use the grey or palette PNG that holds the ids')
+    return np.ascontiguousarray(ids[..., 0])
+
+
+@dataclass(frozen=True)
+class MaskedLabel(IdLabel):
+    """A PNG of ids, less the pixels that a second PNG flags."""
+
+    mask: Path
+
+    def read(self) -> np.ndarray:
+        labels = super().read()
+        with reading(self.mask):
+            labels[_read_ids(self.mask) != 0] = IGNORED
+        return labels
+
+
+@dataclass(frozen=True)
+class PolygonLabel(IdLabel):
+    """IDD's polygons, painted by the rules of its devkit."""
+
+    def read(self) -> np.ndarray:
+        with reading(self.path):
+            size, polygons = self._parse()
+            canvas = Image.new('L', size, IGNORED)
+            draw = ImageDraw.Draw(canvas)
+            for name, points in polygons:
+                if name in self.table.by_name:
+                    draw.polygon(points, fill=self.table.by_name[name])
+        return np.array(canvas)
+
+    def oddities(self) -> list[str]:
+        # The official files use 'ground', which the devkit does not know either.
+        unknown = {name for name, _ in self._parse()[1]} - {*self.table.by_name, 'ground'}
+        return [
+            f'{self.path}: polygons of the unknown name {name!r} are not painted; rename them '
+            'if they are of a known class'
+            for name in sorted(unknown)
+        ]
+
+    def _parse(self) -> tuple[tuple[int, int], list[tuple[str, list[tuple[float, float]]]]]:
+        document = json.loads(self.path.read_bytes())
+        polygons = []
+        for item in document['objects']:
+            name, points = item['label'], item['polygon']
+            if len(points) >= 3 and not item.get('deleted'):
+                known = name if name in self.table.by_name else str(name).removesuffix('group')
+                polygons.append((known, [(x, y) for x, y in points]))
+        return (int(document['imgWidth']), int(document['imgHeight'])), polygons
+
+
+@dataclass(frozen=True)
+class PanopticLabel(IdLabel):
+    """A COCO panoptic PNG, whose pixel R + 256 G + 65536 B names a segment.
+
+    Attributes:
+        categories: The dataset's id for each segment; ``None`` if its index omits this file.
+    """
+
+    categories: Mapping[int, int] | None
+
+    def read(self) -> np.ndarray:
+        with reading(self.path):
+            if self.categories is None:
+                raise InputError('is not in panoptic.json: use the two from the same release')
+            with Image.open(self.path) as image:
+                colours = image if image.mode == 'RGB' else image.convert('RGB')
+                segments = np.frombuffer(colours.tobytes('raw', 'RGBX'), '<u4')
+            # Segments come in long runs, so only the first pixel of each run is looked up.
+            starts = np.append(0, np.flatnonzero(segments[1:] != segments[:-1]) + 1)
+            present, runs = np.unique(segments[starts] & 0xFFFFFF, return_inverse=True)
+            if self.categories and self.categories.keys().isdisjoint(present.tolist()):
+                raise InputError(
+                    'has none of the segments that panoptic.json lists for it: use the two from '
+                    'the same release'
+                )
+            ids = np.array([[self.categories.get(segment, 0) for segment in present.tolist()]])
+            labels = self.table.map(ids)[0][runs].repeat(np.diff(starts, append=len(segments)))
+        return labels.reshape(image.height, image.width)
