@@ -1,10 +1,11 @@
-"""Writing a file without ever leaving half of it."""
+"""Writing files without leaving half of one, or one over another."""
 
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 @contextmanager
@@ -21,3 +22,17 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def unique_depth(paths: Collection[Path]) -> int:
+    """How many parts, from the end, tell these paths apart once their extensions are gone."""
+    stems = {path.with_suffix('').parts for path in paths}
+    return next(
+        depth for depth in itertools.count(1) if len({s[-depth:] for s in stems}) == len(stems)
+    )
+
+
+def output_name(image: str, dataset_meta: Mapping[str, Any] | None) -> Path:
+    """The name of a PNG made from an image, with its folders where a dataset's names repeat."""
+    depth = (dataset_meta or {}).get('name_depth', 1)
+    return Path(*Path(image).parts[-depth:]).with_suffix('.png')

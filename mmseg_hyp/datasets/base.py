@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mmengine.logging import print_log
 from mmseg.datasets import BaseSegDataset, CityscapesDataset
 from mmseg.registry import DATASETS
 
@@ -17,7 +16,9 @@ from mmseg_hyp.datasets.loading import with_sample_steps
 from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.evaluation.scores import check_protocol
+from mmseg_hyp.files import unique_depth
 
+_LOGGER = logging.getLogger(__name__)
 SPLITS = ('train', 'val', 'test')
 #: Each dataset, by its name on the command line.
 BY_NAME: dict[str, type['StreetScenes']] = {}
@@ -86,11 +87,12 @@ class StreetScenes(BaseSegDataset):
             )
         for reason, files in self.left_out.items():
             if files:
-                message = f'{self.root}: left out {len(files)} {reason.replace("_", " ")}: '
-                print_log(message + some(files), logger='current', level=logging.WARNING)
+                count = f'{len(files)} {reason.replace("_", " ")}'
+                _LOGGER.warning(f'{self.root}: left out {count}: {some(files)}')
 
         table = LabelTable(listing.layout.table, self.protocol, tuple(self._metainfo['classes']))
         self._metainfo['unlabelled_classes'] = table.unreachable
+        self._metainfo['name_depth'] = unique_depth(listing.images.values())
         return [
             {
                 'sample': self.sample(listing, key, table),
@@ -148,7 +150,9 @@ class StreetScenes(BaseSegDataset):
             for kind, files in (('images', nearest.images), ('labels', nearest.labels))
         ]
         own = type(self)._splits_in(self.root)
-        others = [kind.__name__ for kind in BY_NAME.values() if not own and kind._splits_in(self.root)]
+        others = [
+            kind.__name__ for kind in BY_NAME.values() if not own and kind._splits_in(self.root)
+        ]
         if others:
             cure = f'This looks like {" or ".join(others)}: name that dataset, or another folder.'
         elif self.split == 'test' and self.reported_split != 'test':

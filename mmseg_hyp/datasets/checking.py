@@ -89,7 +89,7 @@ def require_sound(datasets: list[Any]) -> None:
     Datasets of other packages are only required not to be empty.
     """
     faults = []
-    for dataset in (member for dataset in datasets for member in _members(dataset)):
+    for dataset in (member for outer in datasets for member in _members(outer)):
         if isinstance(dataset, StreetScenes):
             findings = inspect(dataset)
             faults += findings.faults

@@ -57,12 +57,21 @@ class LabelTable:
         )
 
 
+def source_ids(table: str) -> dict[str, int]:
+    """The id of each of a dataset's own names."""
+    return {row['name']: int(row['id']) for row in _rows(table)}
+
+
+def _rows(table: str) -> list[dict[str, str]]:
+    path = Path(__file__).parent / 'tables' / f'{table}.csv'
+    return list(csv.DictReader(path.read_text(encoding='utf-8').splitlines()))
+
+
 @functools.cache
 def _columns(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
     indices = {name: index for index, name in enumerate(table.classes)}
-    path = Path(__file__).parent / 'tables' / f'{table.name}.csv'
     by_id, by_name = {}, {}
-    for row in csv.DictReader(path.read_text(encoding='utf-8').splitlines()):
+    for row in _rows(table.name):
         target = row.get(table.protocol, row['standard'])
         by_id[int(row['id'])] = by_name[row['name']] = indices.get(target, IGNORED)
     return by_id, by_name

@@ -54,7 +54,9 @@ class Layout:
         labels: dict[Key, Path] = {}
         for subset in subsets if '{subset}' in self.images else ['']:
             for pattern, files in ((self.images, images), (self.labels, labels)):
-                found = self._files(root, pattern.format(split=split, subset=subset), files is images)
+                found = self._files(
+                    root, pattern.format(split=split, subset=subset), files is images
+                )
                 files.update({Key(subset, name): path for name, path in found.items()})
         return Listing(self, images, labels)
 
@@ -147,7 +149,9 @@ def _named(
         elif nested:
             found += [(f'{entry.name}/{file.name}', file.path) for file in entries(Path(entry))]
     # Only the extension: IDD's _labelids.png are not Cityscapes' _labelIds.png.
-    found = [(re.sub(r'\.\w+$', lambda match: match[0].lower(), name), path) for name, path in found]
+    found = [
+        (re.sub(r'\.\w+$', lambda match: match[0].lower(), name), path) for name, path in found
+    ]
     return {
         name[: -len(ending)]: Path(path)
         for ending in reversed(dict.fromkeys(endings))

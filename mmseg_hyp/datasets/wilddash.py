@@ -46,7 +46,10 @@ class WildDash(StreetScenes):
         if listing.layout in _VERSION_1:
             return listing
         first = listing.paired[0]
-        tops = [files[first].parents[first.name.count('/') + 1] for files in (listing.labels, listing.images)]
+        tops = [
+            files[first].parents[first.name.count('/') + 1]
+            for files in (listing.labels, listing.images)
+        ]
         if listing.layout == _PANOPTIC:
             self._categories = _read_categories(tops[0] / 'panoptic.json')
 
@@ -55,7 +58,9 @@ class WildDash(StreetScenes):
             if (folder / name).is_file():
                 return _restricted(listing, folder / name)
         if self.split == 'train' or (tops[0] / 'random_split').exists():
-            raise FileNotFoundError(f'there is no split list {tops[0] / name}: unpack {self.archives}')
+            raise FileNotFoundError(
+                f'there is no split list {tops[0] / name}: unpack {self.archives}'
+            )
         whole = f'{listing.layout.name}, every frame (no split list)'
         layout = dataclasses.replace(listing.layout, name=whole, paper=False)
         return dataclasses.replace(listing, layout=layout)
@@ -64,7 +69,9 @@ class WildDash(StreetScenes):
         if listing.layout.labels != _PANOPTIC.labels:
             return super().sample(listing, key, table)
         path = listing.labels[key]
-        return Sample(listing.images[key], PanopticLabel(path, table, self._categories.get(path.stem)))
+        return Sample(
+            listing.images[key], PanopticLabel(path, table, self._categories.get(path.stem))
+        )
 
 
 def _read_categories(path: Path) -> dict[str, dict[int, int]]:

@@ -29,12 +29,16 @@ class CheckpointGuard(Hook):
     Args:
         testing: The run is a test.
         smoke: The run is a smoke run, which a real one must not resume.
+
+    Attributes:
+        loaded_smoke: The checkpoint that was loaded comes from a smoke run.
     """
 
     priority = 'HIGH'
 
     def __init__(self, testing: bool = False, smoke: bool = False) -> None:
         self.testing, self.smoke = testing, smoke
+        self.loaded_smoke = False
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         checkpoint['meta']['mmseg_hyp'] = {'format_version': FORMAT_VERSION, 'smoke': self.smoke}
@@ -47,9 +51,10 @@ class CheckpointGuard(Hook):
                 f'the checkpoint has format {stamp["format_version"]}, and this mmseg_hyp reads '
                 f'up to {FORMAT_VERSION}: upgrade it'
             )
+        self.loaded_smoke = stamp.get('smoke', False)
         if not (self.testing or runner._resume):
             return
-        if not self.testing and stamp.get('smoke', False) != self.smoke:
+        if not self.testing and self.loaded_smoke != self.smoke:
             raise InputError('a smoke run and a real one cannot resume each other: drop --resume')
 
         model = _unwrapped(runner.model)
@@ -71,7 +76,9 @@ class CheckpointGuard(Hook):
             for module in runner.model.modules():
                 tree = getattr(module, 'hierarchy', None)
                 if tree and any(_class_problems(tree.classes, classes)):
-                    raise InputError(f"the head's classes must be the dataset's, in order: {classes}")
+                    raise InputError(
+                        f"the head's classes must be the dataset's, in order: {classes}"
+                    )
         if runner.iter == 0:
             _move_earlier_run(runner)
 
@@ -123,7 +130,11 @@ def _weight_problems(
         for name in stored
         if name not in wanted and not any(part in name for part in _TRAINING_ONLY)
     ]
-    for label, names in (('it lacks', missing), ('shapes differ for', reshaped), ('it also has', extra)):
+    for label, names in (
+        ('it lacks', missing),
+        ('shapes differ for', reshaped),
+        ('it also has', extra),
+    ):
         if names:
             yield f'{label} {some(names)}'
 

@@ -78,7 +78,9 @@ def with_gyroplane_optimizers(
     settings = dict(offsets or _resembling(main))
     kind = settings.pop('type', None)
     if kind not in _RIEMANNIAN:
-        raise InputError(f'optim_wrapper.offsets needs type {" or ".join(_RIEMANNIAN)}, got {kind!r}')
+        raise InputError(
+            f'optim_wrapper.offsets needs type {" or ".join(_RIEMANNIAN)}, got {kind!r}'
+        )
     points: list[Any] = [plane.offsets for plane in planes]
     for point in points:
         point.manifold.to(point.device)  # not a submodule, so it did not move with the model

@@ -1,6 +1,6 @@
 """Scores, in percent, from summed statistics. ``docs/evaluation.md`` defines each."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ def score_levels(
 
     Returns:
         For ``'L0'``, ``'L1'``, ...: plain lists and numbers under ``metrics``, ``classes``,
-        ``per_class`` (``None`` where a class enters no mean), ``confusion`` and ``reliability``.
+        ``parents`` (below the top level), ``classes_in_mean``, ``per_class`` (``None`` where a
+        class stays out of the mean), ``confusion`` and ``reliability``.
     """
     check_protocol(protocol)
     if not statistics[0].confusion.any():
@@ -44,12 +45,33 @@ def score_levels(
     leaves = [leaf for leaf, name in enumerate(hierarchy.classes) if name not in unlabelled]
     levels = {}
     for level, counts in enumerate(statistics):
-        labelled = np.isin(range(hierarchy.sizes[level]), np.take(hierarchy.ancestors[level], leaves))
-        levels[f'L{level}'] = {
+        labelled = np.isin(
+            range(hierarchy.sizes[level]), np.take(hierarchy.ancestors[level], leaves)
+        )
+        levels[f'L{level}'] = entry = {
             'classes': list(hierarchy.levels[level]),
             **_score_level(counts, labelled, protocol),
         }
+        entry['classes_in_mean'] = {
+            mean: [
+                node
+                for node, score in zip(entry['classes'], entry['per_class'][name], strict=True)
+                if score is not None
+            ]
+            for mean, name in _MEANS.items()
+        }
+        if level < len(hierarchy.parents):
+            entry['parents'] = [hierarchy.levels[level + 1][up] for up in hierarchy.parents[level]]
     return levels
+
+
+def flat_metrics(levels: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
+    """The scores that :func:`score_levels` returned, under keys such as ``'L0/mIoU'``."""
+    return {
+        f'{name}/{measure}': value
+        for name, level in levels.items()
+        for measure, value in level['metrics'].items()
+    }
 
 
 def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -> dict[str, Any]:
@@ -81,7 +103,9 @@ def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -
         **means,
     }
     per_class = {
-        name: [float(100 * v) if keep else None for v, keep in zip(values, counted[name], strict=True)]
+        name: [
+            float(100 * v) if keep else None for v, keep in zip(values, counted[name], strict=True)
+        ]
         for name, values in scores.items()
     }
     return {

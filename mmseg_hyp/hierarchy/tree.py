@@ -110,10 +110,7 @@ class Hierarchy:
         """For each level and leaf, the path to its node there; a leaf's starts with ''."""
         depth = max(map(len, self.branches))
         return [
-            [
-                branch[:length] if length < len(branch) else ('', *branch)
-                for branch in self.branches
-            ]
+            [branch[:length] if length < len(branch) else ('', *branch) for branch in self.branches]
             for length in range(depth, 0, -1)
         ]
 

@@ -68,7 +68,9 @@ class HSSNMixin(BaseDecodeHead):
         names = get_classes(classes) if isinstance(classes, str) else classes
         self.hierarchy = Hierarchy.load(hierarchy).for_classes(names)
         if len(names) != self.num_classes:
-            raise InputError(f'num_classes is {self.num_classes}, but there are {len(names)} classes')
+            raise InputError(
+                f'num_classes is {self.num_classes}, but there are {len(names)} classes'
+            )
         if len(self.hierarchy.levels) < 2:
             raise InputError('HSSN needs a hierarchy with at least one level of groups')
         if min(focal_gamma, triplet_weight, triplet_margin) < 0:

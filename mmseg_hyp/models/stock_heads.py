@@ -23,7 +23,9 @@ def fit_head_class(name: str) -> type[BaseDecodeHead]:
     """Look up a registered head, refusing one that does not end in ``cls_seg``."""
     head = MODELS.get(name)
     if not isinstance(head, type):
-        raise InputError(f"base must name a registered decode head, such as 'FCNHead', got {name!r}")
+        raise InputError(
+            f"base must name a registered decode head, such as 'FCNHead', got {name!r}"
+        )
     for ancestor in head.__mro__:
         if reason := _UNFIT.get(ancestor.__name__):
             raise InputError(f'{name} cannot take another classifier: {reason}')

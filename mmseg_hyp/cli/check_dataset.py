@@ -1,0 +1,37 @@
+"""Read every file of a dataset: its layout, its pixels by class, and all its problems."""
+
+import argparse
+import json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('name', help='such as cityscapes, mapillary or acdc/fog')
+    parser.add_argument('folder')
+    parser.add_argument(
+        '--split', choices=['train', 'val', 'test'], help='default: val, and test for CamVid'
+    )
+    parser.add_argument('--protocol', choices=['standard', 'paper'], default='standard')
+    parser.add_argument('--json', action='store_true', help='print JSON, and nothing else')
+
+
+def run(args: argparse.Namespace) -> int:
+    from mmseg_hyp.evaluation.tables import text_table
+    from mmseg_hyp.runs.survey import survey
+
+    found = survey(args.name, args.folder, args.split, args.protocol)
+    if args.json:
+        print(
+            json.dumps({'images': found.images, 'pixels': found.pixels, 'problems': found.problems})
+        )
+        return int(bool(found.problems))
+
+    if found.layout:
+        total = max(sum(found.pixels.values()), 1)
+        rows = ([name, count, 100 * count / total] for name, count in found.pixels.items())
+        print(f'Layout: {found.layout}')
+        print(f'{found.images} usable images in the {found.split} split, {args.protocol} protocol')
+        print(text_table(['class', 'pixels', '%'], rows))
+    print(f'{len(found.problems)} problem(s):' if found.problems else 'No problems.')
+    for problem in found.problems:
+        print(f'- {problem}')
+    return int(bool(found.problems))

@@ -1,0 +1,52 @@
+"""Score a checkpoint on one or several datasets, and write a report."""
+
+import argparse
+
+from mmseg_hyp.cli._shared import add_run_arguments, config_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument('checkpoint')
+    parser.add_argument(
+        '--domains',
+        nargs='+',
+        action='extend',
+        metavar='NAME[/SUBSET][:SPLIT][=DIR]',
+        help="the datasets to score, in place of the config's; DIR is data/NAME by default",
+    )
+    parser.add_argument(
+        '--protocol',
+        choices=['standard', 'paper'],
+        help="'paper' selects the label mappings, sizes and averaging rules of the authors' code",
+    )
+    parser.add_argument('--hierarchy', help='score the levels of this preset or YAML file')
+    parser.add_argument('--tta', action='store_true', help='average over scales and flips')
+    parser.add_argument('--out', help='save each predicted label map in this folder')
+    parser.add_argument('--show-dir', help='save a picture of each prediction in this folder')
+    parser.add_argument('--show', action='store_true', help='show each prediction in a window')
+    parser.add_argument('--wait-time', type=float, default=2, help='seconds for each, with --show')
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmseg_hyp.errors import InputError
+    from mmseg_hyp.runs import configs, domains, switches, testing
+
+    config = config_from(args)
+    configs.require(config, 'testing', 'model', 'test_dataloader', 'test_cfg', 'test_evaluator')
+    if args.tta:
+        switches.use_tta(config)
+    chosen = domains.own_domain(config)
+    if args.domains:
+        own, chosen = next(iter(chosen)), domains.parse_domains(args.domains, config)
+        if args.data_root and all(
+            domain['data_root'] != args.data_root for domain in chosen.values()
+        ):
+            raise InputError(f'--data-root is for {own} only: give other folders as NAME=DIR')
+    if hierarchy := args.hierarchy or switches.implied_hierarchy(config, chosen):
+        switches.use_hierarchy(config, hierarchy)
+    if args.out:
+        switches.save_predictions(config, args.out)
+    if args.show or args.show_dir:
+        switches.draw_pictures(config, args.show_dir, args.show, args.wait_time)
+    testing.test(config, args.checkpoint, chosen, args.protocol)

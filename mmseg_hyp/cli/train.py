@@ -1,0 +1,30 @@
+"""Train a model."""
+
+import argparse
+from pathlib import Path
+
+from mmseg_hyp.cli._shared import add_run_arguments, config_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument(
+        '--resume', action='store_true', help="go on from the work directory's last checkpoint"
+    )
+    parser.add_argument('--amp', action='store_true', help='use mixed precision')
+    parser.add_argument(
+        '--smoke',
+        action='store_true',
+        help='check the config and the data with a few small steps and no download; '
+        'the default work directory is then work_dirs/<config name>/smoke',
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmseg_hyp.runs.training import train
+
+    config = config_from(args)
+    if args.smoke and not args.work_dir:
+        config.work_dir = str(Path(config.work_dir, 'smoke'))
+    config.resume = args.resume or config.get('resume', False)
+    train(config, amp=args.amp, smoke=args.smoke)

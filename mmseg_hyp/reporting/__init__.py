@@ -1,0 +1,1 @@
+"""Results files, and the tables, pictures and pages that are drawn from them."""

@@ -1,0 +1,118 @@
+"""``report.html``: one file, with its pictures inside and no script."""
+
+import base64
+import functools
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from mmseg_hyp.reporting import panels, summary
+from mmseg_hyp.reporting.paper_tables import best_score
+from mmseg_hyp.reporting.results import Run, domain_names, level_names, protocol_note
+
+_PICTURE_TYPES = {'.png': 'image/png', '.jpg': 'image/jpeg'}
+
+
+def render_page(runs: Sequence[Run]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / 'templates'),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        best=functools.partial(_best, runs),
+        scored_on=functools.partial(_scored_on, runs),
+        confusion=_confusion,
+        reliability=_reliability,
+        remarks_on=summary.remarks_on,
+        picture=_picture,
+        outcome_colours=panels.OUTCOME_COLOURS,
+        confidence_colours=panels.CONFIDENCE_COLOURS.tolist(),
+    )
+    environment.filters.update(
+        score=lambda value: '\N{EN DASH}' if value is None else f'{value:.2f}',
+        rgb=lambda colour: f'rgb({",".join(str(int(channel)) for channel in colour)})',
+    )
+    return environment.get_template('report.html.jinja').render(
+        runs=runs,
+        domains={name: [run for run in runs if name in run.domains] for name in domain_names(runs)},
+        columns=_columns(runs),
+        levels=level_names(runs),
+        protocol=protocol_note(runs),
+        unfinished=summary.unfinished(runs),
+    )
+
+
+def _columns(runs: Sequence[Run]) -> dict[str, list[str]]:
+    """The metric keys under each level, and under '' those of other evaluators."""
+    keys = dict.fromkeys(
+        key for run in runs for entry in run.domains.values() for key in entry['metrics']
+    )
+    columns: dict[str, list[str]] = {level: [] for level in level_names(runs)}
+    for key in keys:
+        level = key.rpartition('/')[0].rpartition('/')[2]
+        columns.setdefault(level if level in columns else '', []).append(key)
+    return columns
+
+
+def _best(runs: Sequence[Run], domain: str, key: str) -> float | None:
+    scores = [run.domains[domain]['metrics'].get(key) for run in runs if domain in run.domains]
+    return best_score(key, scores)
+
+
+def _scored_on(runs: Sequence[Run], domain: str, level: str) -> list[tuple[Run, dict[str, Any]]]:
+    found = ((run, run.domains.get(domain, {}).get('levels', {}).get(level)) for run in runs)
+    return [(run, scores) for run, scores in found if scores]
+
+
+def _confusion(level: dict[str, Any]) -> dict[str, Any]:
+    """Order a confusion matrix by parent, and give each row as percentages of its true class."""
+    parents = level.get('parents') or [''] * len(level['classes'])
+    order = sorted(range(len(parents)), key=lambda node: parents.index(parents[node]))
+    groups = [list(group) for _, group in itertools.groupby(order, parents.__getitem__)]
+    totals = [sum(row) for row in level['confusion']]
+    return {
+        'groups': [(parents[group[0]], group) for group in groups],
+        'shares': [
+            [100 * count / total for count in row] if total else None
+            for row, total in zip(level['confusion'], totals, strict=True)
+        ],
+    }
+
+
+def _reliability(level: dict[str, Any]) -> list[dict[str, float]]:
+    """Each occupied bin's start, width, share of pixels, mean confidence and accuracy (0 to 1)."""
+    bins = level['reliability']['top1']
+    count, total = len(bins['pixels']), sum(bins['pixels'])
+    rows = zip(bins['pixels'], bins['confidence_sum'], bins['hits'], strict=True)
+    return [
+        {
+            'start': index / count,
+            'width': 1 / count,
+            'share': pixels / total,
+            'confidence': confidence / pixels,
+            'accuracy': hits / pixels,
+        }
+        for index, (pixels, confidence, hits) in enumerate(rows)
+        if pixels
+    ]
+
+
+def _picture(run: Run, name: str) -> str | None:
+    """A picture as a data URI, if it is still there.
+
+    Its path starts at the work directory, which holds the results file or that file's folder. A
+    results file from elsewhere cannot pull other files into the page.
+    """
+    path = Path(name)
+    if path.is_absolute() or '..' in path.parts or path.parts[1:2] != ('worst',):
+        return None
+    for base in (run.folder, run.folder.resolve().parent):
+        if path.suffix in _PICTURE_TYPES and (base / path).is_file():
+            content = base64.b64encode((base / path).read_bytes()).decode()
+            return f'data:{_PICTURE_TYPES[path.suffix]};base64,{content}'
+    return None

@@ -1,0 +1,71 @@
+"""The pictures of the paper's Fig. 4: prediction, correctness and confidence."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image, ImageOps
+
+from mmseg_hyp.hierarchy import Hierarchy
+
+if TYPE_CHECKING:
+    from mmseg_hyp.evaluation.metric import ImageResult
+
+#: Told apart with any colour vision.
+OUTCOME_COLOURS = {'wrong': (213, 94, 0), 'right': (222, 235, 247), 'void': (0, 0, 0)}
+CONFIDENCE_COLOURS = colormaps['viridis'](np.linspace(0, 1, 33), bytes=True)[:, :3]
+
+
+def node_colours(hierarchy: Hierarchy, palette: Sequence[Sequence[int]]) -> list[list[list[int]]]:
+    """For each level, the colour of each node: that of its first leaf."""
+    return [
+        [list(map(int, palette[ancestors.index(node)])) for node in range(size)]
+        for ancestors, size in zip(hierarchy.ancestors, hierarchy.sizes, strict=True)
+    ]
+
+
+def save_panels(
+    images: Sequence['ImageResult'], colours: list[list[list[int]]], folder: Path, base: Path
+) -> list[dict[str, Any]]:
+    """Write each image's panels into ``folder``, and list them by their paths below ``base``."""
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def save(picture: Image.Image, name: str) -> str:
+        picture.save(folder / name)
+        return (folder / name).relative_to(base).as_posix()
+
+    entries = []
+    for rank, image in enumerate(images, 1):
+        levels = {}
+        for level, glimpse in enumerate(image.glimpses):
+            void = glimpse.truth < 0
+            steps = np.rint(glimpse.confidence * (len(CONFIDENCE_COLOURS) - 1)).astype(int)
+            panels = {
+                'label': _paint(glimpse.truth, [*colours[level], OUTCOME_COLOURS['void']]),
+                'prediction': _paint(glimpse.predicted, colours[level]),
+                'correctness': _paint(
+                    np.where(void, -1, glimpse.predicted == glimpse.truth),
+                    list(OUTCOME_COLOURS.values()),
+                ),
+                'confidence': _paint(steps, CONFIDENCE_COLOURS),
+            }
+            levels[f'L{level}'] = {
+                name: save(panel, f'{rank}_L{level}_{name}.png') for name, panel in panels.items()
+            }
+        with Image.open(image.path) as photo:
+            small = ImageOps.exif_transpose(photo).convert('RGB').resize(panels['label'].size)
+        entries.append(
+            {
+                'path': image.path,
+                'accuracy': image.accuracy,
+                'picture': save(small, f'{rank}.jpg'),
+                'levels': levels,
+            }
+        )
+    return entries
+
+
+def _paint(indices: np.ndarray, colours: Any) -> Image.Image:
+    return Image.fromarray(np.asarray(colours, np.uint8)[indices])

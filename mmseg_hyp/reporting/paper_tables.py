@@ -1,0 +1,115 @@
+"""Markdown and LaTeX in the layout of Tables 1 and 2 of "Flattening the Parent Bias".
+
+Rows are datasets and, within each, methods. Columns are levels, measures and networks.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from mmseg_hyp.reporting.results import Run, domain_names, level_names, protocol_note
+
+CALIBRATION = ('cwECE_top1', 'cwECE')
+ACCURACY = ('mIoU', 'mAcc', 'aAcc')
+_LATEX = {
+    '\\': r'\textbackslash{}',
+    '~': r'\textasciitilde{}',
+    '^': r'\textasciicircum{}',
+    '<': r'\textless{}',
+    '>': r'\textgreater{}',
+    '|': r'\textbar{}',
+    # After a line break, these would be read as its arguments.
+    '[': '{[}',
+    '*': '{*}',
+    **{character: f'\\{character}' for character in '&%$#_{}'},
+}
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Each column is headed by a level, a measure and perhaps a network."""
+
+    caption: str
+    columns: list[tuple[str, ...]]
+    #: For each dataset, each method's row of (text, whether it is the best).
+    blocks: dict[str, dict[str, list[tuple[str, bool]]]]
+
+
+def best_score(measure: str, scores: Sequence[float | None]) -> float | None:
+    """The best of several scores; of fewer than two, none is."""
+    known = [score for score in scores if score is not None]
+    return None if len(known) < 2 else min(known) if 'ECE' in measure else max(known)
+
+
+def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
+    networks = list(dict.fromkeys(run.network for run in runs))
+    for title, measures in (('Calibration error', CALIBRATION), ('Accuracy', ACCURACY)):
+        columns = list(itertools.product(level_names(runs), measures, networks))
+        blocks = {}
+        for domain in domain_names(runs):
+            found = {
+                (run.method, run.network): run.domains[domain]['metrics']
+                for run in runs
+                if domain in run.domains
+            }
+            rows: dict[str, list[tuple[str, bool]]] = {method: [] for method, _ in found}
+            for level, measure, network in columns:
+                scores = [found.get((row, network), {}).get(f'{level}/{measure}') for row in rows]
+                best = best_score(measure, scores)
+                for row, score in zip(rows.values(), scores, strict=True):
+                    row.append(('-', False) if score is None else (f'{score:.2f}', score == best))
+            blocks[domain] = rows
+        depth = 3 if len(networks) > 1 else 2
+        heads = [(f'Level {level[1:]}', *rest)[:depth] for level, *rest in columns]
+        about = [title, *filter(None, networks if depth == 2 else ()), protocol_note(runs)]
+        yield _Table(f'{", ".join(about)}, in percent.', heads, blocks)
+
+
+def _rows(
+    table: _Table, escape: Callable[[str], str], bold: str
+) -> Iterator[tuple[bool, list[str]]]:
+    """Yield each row's cells, and whether it starts a dataset."""
+    for domain, rows in table.blocks.items():
+        for position, (method, cells) in enumerate(rows.items()):
+            scores = [bold % text if best else text for text, best in cells]
+            yield not position, ['' if position else escape(domain), escape(method), *scores]
+
+
+def markdown_tables(runs: Sequence[Run]) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r'([\\`*_|<>\[\]&~$#])', r'\\\1', ' '.join(text.split()))
+
+    lines = []
+    for table in _tables(runs):
+        rows = [
+            ['Dataset', 'Method', *(escape(' '.join(column)) for column in table.columns)],
+            ['---', '---', *['---:'] * len(table.columns)],
+            *(cells for _, cells in _rows(table, escape, '**%s**')),
+        ]
+        lines += [escape(table.caption), '', *(f'| {" | ".join(row)} |' for row in rows), '']
+    return '\n'.join(lines)
+
+
+def latex_tables(runs: Sequence[Run]) -> str:
+    def escape(text: str) -> str:
+        return ' '.join(text.split()).translate(str.maketrans(_LATEX))
+
+    lines = [r'% Needs \usepackage{booktabs}.']
+    for table in _tables(runs):
+        lines += [
+            r'\begin{table*}',
+            r'\centering',
+            rf'\caption{{{escape(table.caption)}}}',
+            rf'\begin{{tabular}}{{ll{"r" * len(table.columns)}}}',
+            r'\toprule',
+        ]
+        for depth in range(max(map(len, table.columns), default=0)):
+            cells = ['', ''] if depth else ['Dataset', 'Method']
+            for head, group in itertools.groupby(column[: depth + 1] for column in table.columns):
+                cells.append(rf'\multicolumn{{{len(list(group))}}}{{c}}{{{escape(head[-1])}}}')
+            lines.append(' & '.join(cells) + r' \\')
+        for first, cells in _rows(table, escape, r'\textbf{%s}'):
+            lines += [r'\midrule'] * first + [' & '.join(cells) + r' \\']
+        lines += [r'\bottomrule', r'\end{tabular}', r'\end{table*}', '']
+    return '\n'.join(lines)

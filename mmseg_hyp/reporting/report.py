@@ -1,0 +1,26 @@
+"""Every file that is drawn from results."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmseg_hyp.files import atomic_write
+from mmseg_hyp.reporting.page import render_page
+from mmseg_hyp.reporting.paper_tables import latex_tables, markdown_tables
+from mmseg_hyp.reporting.results import Run
+from mmseg_hyp.reporting.summary import class_csv, domain_csv
+
+PAGE = 'report.html'
+_FILES = {
+    PAGE: render_page,
+    'results.csv': domain_csv,
+    'classes.csv': class_csv,
+    'tables.md': markdown_tables,
+    'tables.tex': latex_tables,
+}
+
+
+def write_report(runs: Sequence[Run], folder: Path) -> None:
+    """Write the page, the two CSV files and the paper's tables."""
+    for name, render in _FILES.items():
+        with atomic_write(folder / name) as stream:
+            stream.write(render(runs).encode(errors='backslashreplace'))

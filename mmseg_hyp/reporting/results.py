@@ -1,0 +1,134 @@
+"""``results.json``: reading, writing, and naming the runs of a comparison."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.files import atomic_write
+
+FILE_NAME = 'results.json'
+FORMAT_VERSION = 1
+#: The paper's names for the models that our config files start with.
+_METHODS = {'flat_hyp': 'Flat-Hyp', 'flat_euc': 'Flat-Euc', 'hssn': 'HSSN'}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One results file, under the names that tables give it.
+
+    Attributes:
+        method: Its row in the paper's tables.
+        network: Its column there, or ''.
+        results: The file's content.
+        folder: Where the file is.
+    """
+
+    method: str
+    network: str
+    results: dict[str, Any]
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return f'{self.method} {self.network}'.strip()
+
+    @property
+    def domains(self) -> dict[str, dict[str, Any]]:
+        return self.results['domains']
+
+
+def save(results: dict[str, Any], folder: Path) -> None:
+    with atomic_write(folder / FILE_NAME) as stream:
+        stream.write(json.dumps(results, indent=1, default=float).encode())
+
+
+def load(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f'there is no results file {path}: the test command writes one')
+    try:
+        results = json.loads(path.read_bytes())
+        newer = results['format_version'] > FORMAT_VERSION
+        whole = newer or (
+            {'config', 'checkpoint', 'protocol'} <= results.keys()
+            and all({'images', 'metrics'} <= entry.keys() for entry in results['domains'].values())
+        )
+    except (ValueError, LookupError, TypeError, AttributeError):
+        newer = whole = False
+    if not whole:
+        raise InputError(f'{path} is damaged, or is not from the test command: move it away')
+    if newer:
+        raise InputError(
+            f'{path} has format {results["format_version"]}, and this mmseg_hyp reads up to '
+            f'{FORMAT_VERSION}: upgrade it'
+        )
+    return results
+
+
+def load_runs(arguments: Sequence[str | Path]) -> list[Run]:
+    """Read ``[METHOD[/NETWORK]=]PATH`` arguments, where a path is a results file or its folder.
+
+    A run without a name is named after its config. Where runs differ in protocol, or would share
+    a name, their names say so.
+    """
+    loaded = []
+    for argument in map(str, arguments):
+        label, named, rest = argument.partition('=')
+        if not named or Path(argument).exists():
+            label, rest = '', argument
+        path = Path(rest).expanduser()
+        path = path / FILE_NAME if path.is_dir() else path
+        results = load(path)
+        method, _, network = label.partition('/') if label else _default_label(results)
+        loaded.append((method, network, results, path))
+
+    mixed = len({results['protocol'] for _, _, results, _ in loaded}) > 1
+    methods = [method + _marks(results, mixed) for method, _, results, _ in loaded]
+    names = [(method, run[1]) for method, run in zip(methods, loaded, strict=True)]
+    return [
+        Run(
+            method + f' ({path})' * (names.count((method, network)) > 1),
+            network,
+            results,
+            path.parent,
+        )
+        for method, (_, network, results, path) in zip(methods, loaded, strict=True)
+    ]
+
+
+def _default_label(results: dict[str, Any]) -> tuple[str, str, str]:
+    stem = Path(results['config'] or 'model').stem
+    for prefix, method in _METHODS.items():
+        if stem.startswith(f'{prefix}_'):
+            return method, '/', stem.removeprefix(f'{prefix}_')
+    return stem, '/', ''
+
+
+def _marks(results: dict[str, Any], with_protocol: bool) -> str:
+    marks = [mark for key, mark in (('smoke', 'smoke run'), ('tta', 'TTA')) if results.get(key)]
+    marks += [f'{results["protocol"]} protocol'] * with_protocol
+    return f' ({", ".join(marks)})' if marks else ''
+
+
+def protocol_note(runs: Sequence[Run]) -> str:
+    """Such as ``'standard protocol'``."""
+    return ' and '.join(dict.fromkeys(run.results['protocol'] for run in runs)) + ' protocol'
+
+
+def domain_names(runs: Sequence[Run]) -> list[str]:
+    """Every domain of any run, in the order of first appearance."""
+    return list(dict.fromkeys(name for run in runs for name in run.domains))
+
+
+def level_names(runs: Sequence[Run]) -> list[str]:
+    """Every level of any run, the highest first, as in the paper."""
+    entries = (entry for run in runs for entry in run.domains.values())
+    return list(dict.fromkeys(name for entry in entries for name in entry.get('levels', ())))[::-1]
+
+
+def slug(name: str) -> str:
+    """A domain's name as a file name."""
+    return re.sub(r'[^\w-]', '_', name)

@@ -1,0 +1,108 @@
+"""Results as terminal text and as CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from mmseg_hyp.evaluation.tables import text_table
+from mmseg_hyp.reporting.results import Run, domain_names, protocol_note
+
+
+def terminal_summary(runs: Sequence[Run]) -> str:
+    """One row for each domain, run and level, and then what each domain left out."""
+    rows: list[tuple[list[Any], dict[str, float]]] = []
+    remarks: dict[str, None] = {}
+    several = len(runs) > 1
+    for domain in domain_names(runs):
+        for run in (run for run in runs if domain in run.domains):
+            entry = run.domains[domain]
+            by_level: dict[str, dict[str, float]] = {}
+            for key, value in entry['metrics'].items():
+                level, _, measure = key.rpartition('/')
+                by_level.setdefault(level, {})[measure] = value
+            for level, scores in by_level.items():
+                rows.append(([domain, *[run.name] * several, entry['images'], level], scores))
+            owner = f'{domain}, {run.name}' if several else domain
+            remarks.update(dict.fromkeys(f'{owner}: {remark}' for remark in remarks_on(entry)))
+
+    measures = list(dict.fromkeys(measure for _, scores in rows for measure in scores))
+    table = text_table(
+        ['domain', *['run'] * several, 'images', 'level', *measures],
+        ([*head, *map(scores.get, measures)] for head, scores in rows),
+    )
+    title = f'{", ".join(run.name for run in runs)}: {protocol_note(runs)}, scores in percent'
+    return '\n'.join([title, table, *remarks, *unfinished(runs)])
+
+
+def remarks_on(entry: dict[str, Any]) -> Iterator[str]:
+    """Say which files a domain left out, and which classes stayed out of which mean."""
+    for reason, count in entry.get('left_out', {}).items():
+        if count:
+            yield f'left out {count} {reason.replace("_", " ")}'
+    for name, level in entry.get('levels', {}).items():
+        means: dict[tuple[str, ...], list[str]] = {}
+        for mean, counted in level['classes_in_mean'].items():
+            absent = tuple(item for item in level['classes'] if item not in counted)
+            means.setdefault(absent, []).append(mean)
+        for absent, names in means.items():
+            if absent:
+                total = len(level['classes'])
+                yield (
+                    f'{name} {", ".join(names)}: mean of {total - len(absent)} of {total} classes, '
+                    f'without {", ".join(absent)}'
+                )
+
+
+def unfinished(runs: Sequence[Run]) -> list[str]:
+    return [
+        f'{run.name} has not finished {", ".join(run.results["pending"])}: run its test again'
+        for run in runs
+        if run.results.get('pending')
+    ]
+
+
+def domain_csv(runs: Sequence[Run]) -> str:
+    """One row for each run and domain, unrounded."""
+    entries = [(run, *item) for run in runs for item in run.domains.items()]
+    keys = list(dict.fromkeys(key for _, _, entry in entries for key in entry['metrics']))
+    return _csv(
+        ['run', 'protocol', 'domain', 'images', *keys],
+        (
+            [
+                run.name,
+                run.results['protocol'],
+                name,
+                entry['images'],
+                *map(entry['metrics'].get, keys),
+            ]
+            for run, name, entry in entries
+        ),
+    )
+
+
+def class_csv(runs: Sequence[Run]) -> str:
+    """One row for each run, domain, level and class. An empty cell stayed out of its mean."""
+    columns = ['pixels', 'IoU', 'Acc', 'cwECE', 'cwECE_top1']
+    return _csv(
+        ['run', 'protocol', 'domain', 'level', 'class', *columns],
+        (
+            [run.name, run.results['protocol'], domain, name, *row]
+            for run in runs
+            for domain, entry in run.domains.items()
+            for name, level in entry.get('levels', {}).items()
+            for row in zip(level['classes'], *map(level['per_class'].get, columns), strict=True)
+        ),
+    )
+
+
+def _csv(header: list[str], rows: Iterable[list[Any]]) -> str:
+    stream = io.StringIO()
+    csv.writer(stream).writerows([_as_text(cell) for cell in row] for row in (header, *rows))
+    return stream.getvalue()
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from running a name as a formula."""
+    formula = isinstance(cell, str) and cell.lstrip().startswith(('=', '+', '-', '@'))
+    return f"'{cell}" if formula else cell

@@ -1,0 +1,1 @@
+"""Training and testing as the commands do them: a config in, a work directory out."""

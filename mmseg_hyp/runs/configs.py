@@ -1,0 +1,90 @@
+"""Finding a config, and changing it as the command-line flags ask."""
+
+import difflib
+from collections.abc import Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+
+import mmseg_hyp
+import mmseg_hyp.plugin
+from mmseg_hyp.errors import InputError
+
+
+def shipped_configs() -> Path:
+    """The folder of our own configs: inside the package in a wheel, beside it in a checkout."""
+    package = Path(mmseg_hyp.__file__).parent
+    return package / 'configs' if (package / 'configs').is_dir() else package.parent / 'configs'
+
+
+def load_config(
+    name: str | Path, options: Mapping[str, Any] | None = None, data_root: str | None = None
+) -> Config:
+    """Read a config file; a relative path that does not exist is looked up among our own.
+
+    Args:
+        name: Such as ``'configs/camvid/flat_hyp_r18.py'``, with or without ``configs/``.
+        options: Values for dotted keys, as from ``--cfg-options``.
+        data_root: Replaces the folder of every dataset.
+    """
+    path = _find(Path(name).expanduser())
+    try:
+        config = Config.fromfile(path)
+    except Exception as error:  # a config is a program, and can fail in any way
+        raise InputError(
+            f'{path} is not a usable config: {type(error).__name__}: {error}'
+        ) from error
+    try:
+        config.merge_from_dict(dict(options or {}))
+    except (LookupError, TypeError) as error:
+        raise InputError(f'--cfg-options does not fit {path}: {error}') from None
+    if data_root is not None:
+        for phase in ('train', 'val', 'test'):
+            for dataset in datasets_of(config, phase):
+                dataset['data_root'] = data_root
+    config.setdefault('default_scope', 'mmseg')
+    return config
+
+
+def _find(path: Path) -> Path:
+    shipped = shipped_configs()
+    for candidate in (path, shipped / path, shipped.parent / path):
+        if candidate.is_file():
+            return candidate
+    known = [str(file.relative_to(shipped.parent)) for file in shipped.rglob('*.py')]
+    close = difflib.get_close_matches(str(path), known, n=1)
+    hint = f'; did you mean {close[0]}?' if close else ''
+    raise FileNotFoundError(f'there is no config file {path}{hint}')
+
+
+def choose_work_dir(config: Config, flag: str | None) -> Path:
+    """The flag, else the config's own, else ``work_dirs/<config name>``."""
+    default = Path('work_dirs', Path(config.filename).stem)
+    return Path(flag or config.get('work_dir') or default).expanduser()
+
+
+def require(config: Config, purpose: str, *keys: str) -> None:
+    """Refuse a config that lacks what a command needs."""
+    if missing := [key for key in keys if config.get(key) is None]:
+        raise InputError(f'{config.filename} lacks {", ".join(missing)}, which {purpose} needs')
+
+
+def datasets_of(config: Config, phase: str) -> list[MutableMapping[str, Any]]:
+    """The settings of the datasets behind one data loader, without their wrappers."""
+    loader = config.get(f'{phase}_dataloader') or {}
+    return [node for node in nodes(loader.get('dataset')) if 'pipeline' in node]
+
+
+def nodes(settings: Any) -> Iterator[MutableMapping[str, Any]]:
+    """Yield every mapping inside nested settings. The caller may change each."""
+    if isinstance(settings, MutableMapping):
+        yield settings
+        settings = list(settings.values())
+    if isinstance(settings, list | tuple):
+        for child in settings:
+            yield from nodes(child)
+
+
+def add_hook(config: Config, **hook: Any) -> None:
+    config.custom_hooks = [*(config.get('custom_hooks') or ()), hook]

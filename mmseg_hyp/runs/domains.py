@@ -1,0 +1,97 @@
+"""The datasets that a test scores one by one."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from mmseg.registry import DATASETS
+
+from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.runs.configs import datasets_of
+
+#: Each domain's name, and the settings of its dataset.
+Domains = dict[str, dict[str, Any]]
+_ARGUMENT = re.compile(r'([^/:=]+)(?:/([^:=]+))?(?::([^=]+))?(?:=(.+))?', re.DOTALL)
+
+
+def dataset_class(name: str) -> type[StreetScenes]:
+    """Look a dataset up by its name on the command line."""
+    if name.lower() not in BY_NAME:
+        raise InputError(f'unknown dataset {name!r}: choose from {", ".join(sorted(BY_NAME))}')
+    return BY_NAME[name.lower()]
+
+
+def own_domain(config: Config) -> Domains:
+    """The config's own test set."""
+    kind = datasets_of(config, 'test')[0]['type']
+    name = getattr(kind, '__name__', str(kind)).removesuffix('Dataset').lower()
+    return {name: dict(config.test_dataloader.dataset)}
+
+
+def parse_domains(arguments: Sequence[str], config: Config) -> Domains:
+    """Read ``NAME[/SUBSET][:SPLIT][=DIR]`` arguments.
+
+    Each domain gets the config's test pipeline and classes. Its folder is ``data/NAME`` by
+    default, and for the config's own dataset the config's.
+    """
+    own = datasets_of(config, 'test')[0]
+    shared = {key: own[key] for key in ('pipeline', 'metainfo') if key in own}
+    domains = {}
+    for argument in arguments:
+        if not (match := _ARGUMENT.fullmatch(argument)):
+            raise InputError(f'expected a domain as NAME[/SUBSET][:SPLIT][=DIR], got {argument!r}')
+        kind, subset, split, folder = match.groups()
+        name = argument.partition('=')[0].lower()
+        if name in domains:
+            raise InputError(f'the domain {name} is given twice')
+        kind = dataset_class(kind).__name__
+        default = own.get('data_root') if kind.lower() in own_domain(config) else None
+        root = folder or default or f'data/{kind.lower()}'
+        domains[name] = dict(shared, type=kind, data_root=root, subset=subset, split=split)
+    return domains
+
+
+def build_datasets(domains: Domains) -> dict[str, Any]:
+    """List each domain's files, and refuse with every domain's problem at once."""
+    datasets, problems = {}, []
+    for name, settings in domains.items():
+        try:
+            datasets[name] = DATASETS.build(settings)
+        except (InputError, FileNotFoundError) as error:
+            problems.append(f'{name}: {error}')
+    if problems:
+        raise InputError('\n'.join(problems))
+    return datasets
+
+
+def describe(dataset: Any) -> dict[str, Any]:
+    """What a results file says about a dataset. Its ``fingerprint`` changes with its files."""
+    digest = hashlib.sha256()
+    for index in range(len(dataset)):
+        info = dataset.get_data_info(index)
+        files = [Path(info[key]) for key in ('img_path', 'seg_map_path') if key in info]
+        stats = [file.stat() for file in files if file.is_file()]
+        digest.update(repr((info, [(stat.st_size, stat.st_mtime_ns) for stat in stats])).encode())
+    description = {'images': len(dataset), 'fingerprint': digest.hexdigest()}
+    if isinstance(dataset, StreetScenes):
+        description.update(
+            folder=str(dataset.root),
+            split=dataset.split,
+            layout=dataset.layout,
+            left_out={reason: len(files) for reason, files in dataset.left_out.items()},
+        )
+    return description
+
+
+def subsets_of(dataset: Any) -> dict[str, set[str]]:
+    """The image paths of each subset that is scored alone too."""
+    subsets: dict[str, set[str]] = {}
+    if isinstance(dataset, StreetScenes) and not dataset.subset:
+        for sample in dataset.samples:
+            if sample.subset:
+                subsets.setdefault(sample.subset, set()).add(str(sample.image))
+    return subsets

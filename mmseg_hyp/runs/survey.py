@@ -1,0 +1,46 @@
+"""Everything that there is to say about a dataset's folder."""
+
+from dataclasses import dataclass
+
+import mmseg_hyp.plugin  # noqa: F401
+from mmseg_hyp.datasets.checking import Findings, inspect
+from mmseg_hyp.datasets.label_tables import IGNORED
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.runs.domains import dataset_class
+
+
+@dataclass(frozen=True)
+class Survey:
+    """``layout`` is '' if none was recognised. ``pixels`` has each class, and ``'ignored'``."""
+
+    layout: str
+    split: str
+    images: int
+    pixels: dict[str, int]
+    problems: list[str]
+
+
+def survey(name: str, folder: str, split: str | None = None, protocol: str = 'standard') -> Survey:
+    """Count what is usable in a dataset, given as ``NAME[/SUBSET]``, and list what is not."""
+    name, _, subset = name.partition('/')
+    kind = dataset_class(name)
+    try:
+        dataset = kind(folder, split, protocol, subset)
+    except (InputError, FileNotFoundError) as error:
+        layout, findings = '', Findings(faults=[str(error)])
+    else:
+        layout, findings = dataset.layout, inspect(dataset)
+
+    counts = findings.pixels.tolist()
+    pixels = {
+        **dict(zip(kind.METAINFO['classes'], counts, strict=False)),
+        'ignored': counts[IGNORED],
+    }
+    problems = findings.faults + findings.oddities
+    if layout:
+        problems += [
+            f'{file}: left out, among the {reason.replace("_", " ")}'
+            for reason, files in dataset.left_out.items()
+            for file in files
+        ]
+    return Survey(layout, split or kind.reported_split, findings.images, pixels, problems)

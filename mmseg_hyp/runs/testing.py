@@ -1,0 +1,195 @@
+"""Testing one model on several domains, saving the results as each domain finishes."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import mmcv
+import mmengine
+import mmseg
+import torch
+from mmengine import Config, dist
+from mmengine.registry import init_default_scope
+from mmengine.runner import Runner
+
+import mmseg_hyp
+from mmseg_hyp.datasets.base import BY_NAME
+from mmseg_hyp.datasets.checking import require_sound
+from mmseg_hyp.engine.checkpoint_guard import CheckpointGuard
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.metric import HierarchyMetric
+from mmseg_hyp.evaluation.scores import flat_metrics
+from mmseg_hyp.reporting import results as result_files
+from mmseg_hyp.reporting.panels import node_colours, save_panels
+from mmseg_hyp.reporting.report import PAGE, write_report
+from mmseg_hyp.reporting.summary import terminal_summary
+from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes
+from mmseg_hyp.runs.domains import Domains, build_datasets, describe, subsets_of
+from mmseg_hyp.runs.pictures import PictureHook
+from mmseg_hyp.runs.switches import hierarchy_metrics
+
+#: Images shown for each domain in the report.
+_WORST_IMAGES = 3
+
+
+def test(config: Config, checkpoint: str, domains: Domains, protocol: str | None = None) -> None:
+    """Score each domain, and write ``results.json`` and its report in ``config.work_dir``.
+
+    Domains that an earlier run with the same weights, settings and files left in that file are
+    kept, unless it has them all: a finished test that is started again runs again.
+
+    Args:
+        config: It is changed in place.
+        checkpoint: A file or a URL.
+        domains: From ``own_domain`` or ``parse_domains``.
+        protocol: For the datasets and the metric alike. By default, the config's.
+    """
+    if '://' not in checkpoint and not Path(checkpoint).expanduser().is_file():
+        raise FileNotFoundError(f'there is no checkpoint file {checkpoint}')
+    protocol = _set_protocol(config, domains, protocol)
+    init_default_scope(config.default_scope)
+    datasets = build_datasets(domains)
+    config.update(load_from=checkpoint, resume=False)
+    add_hook(config, type='CheckpointGuard', testing=True)
+    runner = Runner.from_cfg(config)
+
+    loops = {
+        name: _loop(runner, name, dataset, len(datasets)) for name, dataset in datasets.items()
+    }
+    runner._test_loop = next(iter(loops.values()))
+    runner.call_hook('before_run')
+    runner.load_or_resume()
+    results = _heading(runner, checkpoint, protocol, loops)
+    descriptions = {name: describe(dataset) for name, dataset in datasets.items()}
+    done = _finished_before(runner, results, descriptions)
+    require_sound([dataset for name, dataset in datasets.items() if name not in done])
+
+    for name, loop in loops.items():
+        if name in done:
+            runner.logger.info(f'{name}: kept from the earlier run in {runner.work_dir}')
+            continue
+        runner.logger.info(f'{name}: {len(datasets[name])} images, {protocol} protocol')
+        runner._test_loop = loop
+        for hook in runner.hooks:
+            if isinstance(hook, PictureHook) and len(loops) > 1:
+                hook.subfolder = result_files.slug(name)
+        metrics = loop.run()
+        done[name] = _entries(runner, name, {**descriptions[name], 'metrics': metrics})
+        results['domains'] = {
+            key: entry for domain in loops for key, entry in done.get(domain, {}).items()
+        }
+        results['pending'] = [domain for domain in loops if domain not in done]
+        if dist.is_main_process():
+            # The next test replaces the file in the work directory, but not the one by its log.
+            for folder in (runner.log_dir, runner.work_dir):
+                result_files.save(results, Path(folder))
+            write_report(result_files.load_runs([runner.work_dir]), Path(runner.work_dir))
+    runner.call_hook('after_run')
+    if dist.is_main_process():
+        print(terminal_summary(result_files.load_runs([runner.work_dir])))
+        print(f'Report: {Path(config.work_dir, PAGE)}')
+
+
+def _set_protocol(config: Config, domains: Domains, protocol: str | None) -> str:
+    metrics = hierarchy_metrics(config)
+    parts = metrics + [part for part in nodes(domains) if str(part.get('type')).lower() in BY_NAME]
+    stated = (part['protocol'] for part in parts if 'protocol' in part)
+    protocol = protocol or next(stated, 'standard')
+    for part in parts:
+        part['protocol'] = protocol
+    for metric in metrics:
+        metric.setdefault('keep_worst', _WORST_IMAGES)
+    if protocol != 'standard' and not metrics:
+        raise InputError('--protocol needs a HierarchyMetric in test_evaluator: add --hierarchy')
+    return protocol
+
+
+def _loop(runner: Runner, name: str, dataset: Any, domains: int) -> Any:
+    config = runner.cfg.copy().to_dict()
+    if domains > 1:  # file names repeat between domains
+        for metric in nodes(config['test_evaluator']):
+            if metric.get('output_dir'):
+                metric['output_dir'] = str(Path(metric['output_dir'], result_files.slug(name)))
+    # Workers that outlived their domain would pile up.
+    loader = {**config['test_dataloader'], 'dataset': dataset, 'persistent_workers': False}
+    runner._test_dataloader, runner._test_evaluator = loader, config['test_evaluator']
+    return runner.build_test_loop(config['test_cfg'])
+
+
+def _hierarchy_metric(loop: Any) -> HierarchyMetric | None:
+    return next((m for m in loop.evaluator.metrics if isinstance(m, HierarchyMetric)), None)
+
+
+def _heading(runner: Runner, checkpoint: str, protocol: str, loops: dict) -> dict[str, Any]:
+    config = runner.cfg
+    libraries = (mmseg_hyp, mmseg, mmengine, mmcv, torch)
+    versions = {library.__name__: str(library.__version__) for library in libraries}
+    metric = _hierarchy_metric(runner.test_loop)
+    settings = [
+        versions,
+        metric and metric.hierarchy,
+        *(config.get(key) for key in ('model', 'test_cfg', 'test_evaluator', 'custom_hooks')),
+        [dataset['pipeline'] for dataset in datasets_of(config, 'test')],
+    ]
+    digest = hashlib.sha256(repr(settings).encode())
+    for tensor in runner.model.state_dict().values():
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
+    guard = next(hook for hook in runner.hooks if isinstance(hook, CheckpointGuard))
+    return {
+        'format_version': result_files.FORMAT_VERSION,
+        'config': config.filename,
+        'checkpoint': checkpoint,
+        'smoke': guard.loaded_smoke,
+        'protocol': protocol,
+        'tta': 'module' in config.model,
+        'versions': versions,
+        'fingerprint': digest.hexdigest(),
+    }
+
+
+def _finished_before(
+    runner: Runner, heading: dict[str, Any], descriptions: dict[str, dict[str, Any]]
+) -> dict[str, dict[str, Any]]:
+    """For each domain that need not run again, its entry and those of its subsets."""
+    done: dict[str, dict[str, Any]] = {}
+    path = Path(runner.work_dir, result_files.FILE_NAME)
+    if dist.is_main_process() and path.exists():
+        earlier = result_files.load(path)
+        entries = earlier['domains'] if earlier.get('fingerprint') == heading['fingerprint'] else {}
+        for name, description in descriptions.items():
+            if entries.get(name, {}).get('fingerprint') == description['fingerprint']:
+                done[name] = {
+                    key: entry
+                    for key, entry in entries.items()
+                    if entry.get('part_of', key) == name
+                }
+    shared = [{} if len(done) == len(descriptions) else done]
+    dist.broadcast_object_list(shared)
+    return shared[0]
+
+
+def _entries(runner: Runner, name: str, entry: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The entries of the domain that has just run: its own, and one for each subset."""
+    entries = {name: entry}
+    metric = _hierarchy_metric(runner.test_loop)
+    if metric is None or not dist.is_main_process():
+        return entries
+    dataset = runner.test_dataloader.dataset
+    folder = Path(runner.log_dir, 'worst', result_files.slug(name))
+    entry['levels'] = metric.levels
+    colours = node_colours(metric.hierarchy, dataset.metainfo['palette'])
+    for level, own in zip(metric.levels.values(), colours, strict=True):
+        level['colours'] = own
+    entry['worst'] = save_panels(metric.worst, colours, folder, Path(runner.work_dir))
+    for subset, paths in subsets_of(dataset).items():
+        images = [image for image in metric.images if image.path in paths]
+        if any(image.accuracy is not None for image in images):
+            levels = metric.score(images)
+            entries[f'{name}/{subset}'] = {
+                'part_of': name,
+                'images': len(images),
+                'metrics': flat_metrics(levels),
+                'levels': levels,
+            }
+    metric.images = []
+    return entries
