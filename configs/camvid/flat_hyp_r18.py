@@ -3,5 +3,5 @@ _base_ = 'flat_euc_r18.py'
 model = dict(decode_head=dict(type='HyperbolicHead', base='SegformerHead', margin=0.5))
 optim_wrapper = dict(
     offsets=dict(type='RiemannianAdam', lr=1e-3),
-    normals=dict(type='Adam', lr=1e-2),
+    normals=dict(type='Adam', lr=0.1),
 )

@@ -36,10 +36,10 @@ train_dataloader = dict(
 val_dataloader = dict(num_workers=0, dataset=synthetic)
 test_dataloader = dict(num_workers=0, dataset=synthetic)
 
-train_cfg = dict(max_iters=1000)
+train_cfg = dict(max_iters=1000, val_interval=1000)
 optim_wrapper = dict(
     optimizer=dict(lr=5e-3),
     offsets=dict(type='RiemannianAdam', lr=1e-3),
-    normals=dict(type='Adam', lr=3e-2),
+    normals=dict(type='Adam', lr=0.1),
 )
 randomness = dict(seed=0)

@@ -18,6 +18,7 @@ from mmseg_hyp.errors import InputError
 IGNORED = 255
 #: Marks, in a look-up table, the ids that the dataset does not have.
 _UNKNOWN = 254
+_LIKELY_CAUSES = {'mapillary_v1.2': '. Ids from 66 to 123 are v2.0, whose place is v2.0/labels'}
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class LabelTable:
         raise InputError(
             f'holds ids that the {self.name} table lacks ({", ".join(unknown[:5])}): use the '
             'label files of that dataset and version, as they were shipped'
+            + _LIKELY_CAUSES.get(self.name, '')
         )
 
 

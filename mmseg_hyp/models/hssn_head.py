@@ -29,11 +29,12 @@ _EMBEDDING_CHANNELS = 256
 @MODELS.register_module('HSSNHead')
 def build_hssn_head(base: str, **settings: Any) -> BaseDecodeHead:
     """Build the stock head of type ``base`` with :class:`HSSNMixin`, which takes the settings."""
-    return _with_hssn(fit_head_class(base))(**settings)
+    return _with_hssn(base)(**settings)
 
 
 @functools.cache
-def _with_hssn(stock: type[BaseDecodeHead]) -> type[BaseDecodeHead]:
+def _with_hssn(base: str) -> type[BaseDecodeHead]:
+    stock = fit_head_class(base)
     return type(f'HSSN{stock.__name__}', (HSSNMixin, stock), {'__module__': __name__})
 
 

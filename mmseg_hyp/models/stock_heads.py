@@ -29,7 +29,7 @@ def fit_head_class(name: str) -> type[BaseDecodeHead]:
     for ancestor in head.__mro__:
         if reason := _UNFIT.get(ancestor.__name__):
             raise InputError(f'{name} cannot take another classifier: {reason}')
-    if not issubclass(head, BaseDecodeHead) or head.cls_seg is not BaseDecodeHead.cls_seg:
+    if getattr(head, 'cls_seg', None) is not BaseDecodeHead.cls_seg:
         raise InputError(f'{name} cannot take another classifier: it lacks the stock cls_seg')
     return head
 

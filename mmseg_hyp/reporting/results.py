@@ -125,8 +125,9 @@ def domain_names(runs: Sequence[Run]) -> list[str]:
 
 def level_names(runs: Sequence[Run]) -> list[str]:
     """Every level of any run, the highest first, as in the paper."""
-    entries = (entry for run in runs for entry in run.domains.values())
-    return list(dict.fromkeys(name for entry in entries for name in entry.get('levels', ())))[::-1]
+    keys = (key for run in runs for entry in run.domains.values() for key in entry['metrics'])
+    levels = {int(match[1]) for key in keys if (match := re.search(r'\bL(\d+)/', key))}
+    return [f'L{level}' for level in sorted(levels, reverse=True)]
 
 
 def slug(name: str) -> str:

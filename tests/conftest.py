@@ -1,0 +1,53 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import mmseg_hyp.plugin  # noqa: F401
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker('gpu') and not torch.cuda.is_available():
+        pytest.skip('needs a CUDA device')
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_scoped():
+    from mmengine.logging import MessageHub
+    from mmengine.registry import DefaultScope
+
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    # MMEngine keeps these globally, by a name that is unique only to the second.
+    for kind in (MessageHub, DefaultScope):
+        kind._instance_dict.clear()
+    DefaultScope.get_instance('tests', scope_name='mmseg')
+
+
+@pytest.fixture(params=['cpu', pytest.param('cuda', marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope='session')
+def streets(tmp_path_factory):
+    """Synthetic scenes in Cityscapes' layout: 6 to train on, 5 to test on."""
+    from mmseg_hyp.demo.scenes import write_scenes
+
+    root = tmp_path_factory.mktemp('straße with spaces')
+    write_scenes(root, 'train', range(6))
+    write_scenes(root, 'val', range(10, 15))
+    return root
+
+
+@pytest.fixture(scope='session')
+def trained(streets, tmp_path_factory):
+    """A checkpoint of the demo's model, trained just enough to predict several classes."""
+    from tests.helpers import TINY, command, options
+
+    folder = tmp_path_factory.mktemp('trained')
+    flags = ['--data-root', streets, '--work-dir', folder, *options(train_cfg__max_iters=30)]
+    assert command('train', TINY, *flags) == 0
+    return folder / 'iter_30.pth'

@@ -1,0 +1,67 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from mmseg.utils import get_classes
+
+from mmseg_hyp.cli import main
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+TINY = REPOSITORY / 'configs/synthetic/flat_hyp_tiny.py'
+CLASSES = get_classes('cityscapes')
+#: Real samples, whose licences keep them out of the repository.
+SAMPLES = Path(os.environ.get('MMSEG_HYP_SAMPLES', REPOSITORY.parent / 'shared/data'))
+
+
+def real(name):
+    if not (SAMPLES / name).exists():
+        pytest.skip(f'no real samples of {name}')
+    return SAMPLES / name
+
+
+def command(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def options(**values):
+    """``a__b=1`` becomes ``--cfg-options a.b=1``."""
+    return [
+        '--cfg-options',
+        *(f'{key.replace("__", ".")}={value}' for key, value in values.items()),
+    ]
+
+
+def results_in(folder):
+    return json.loads((folder / 'results.json').read_text())
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(('127.0.0.1', 0))
+        return str(probe.getsockname()[1])
+
+
+def start(*arguments, cwd=None, **variables):
+    environment = {**os.environ, 'PYTHON': sys.executable, 'PORT': free_port(), **variables}
+    return subprocess.Popen(
+        [str(argument) for argument in arguments],
+        env={**environment, 'CUDA_VISIBLE_DEVICES': ''},
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process):
+    output, _ = process.communicate(timeout=600)
+    assert process.returncode == 0, output[-4000:]
+    return output
+
+
+def run(*arguments, **settings):
+    return finish(start(*arguments, **settings))

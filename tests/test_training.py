@@ -1,0 +1,171 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import mmseg
+import numpy as np
+import pytest
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from mmengine.runner.checkpoint import CheckpointLoader
+from mmseg.apis import inference_model, init_model
+from PIL import Image
+
+from mmseg_hyp.datasets.samples import Sample
+from mmseg_hyp.demo.tour import run_demo
+from tests.formats import write
+from tests.helpers import (
+    REPOSITORY,
+    TINY,
+    command,
+    finish,
+    free_port,
+    options,
+    results_in,
+    run,
+    start,
+)
+
+load = CheckpointLoader.load_checkpoint
+STOCK_TOOLS = Path(mmseg.__file__).parent / '.mim/tools'
+#: Without augmentation, a step depends only on the order of the data.
+PLAIN = f"""
+_base_ = {str(TINY)!r}
+train_dataloader = dict(batch_sampler=dict(total=2), dataset=dict(pipeline=_base_.test_pipeline))
+train_cfg = dict(max_iters=6)
+default_hooks = dict(checkpoint=dict(interval=2, max_keep_ckpts=-1))
+randomness = dict(seed=None)
+"""
+
+
+@HOOKS.register_module()
+class PowerCut(Hook):
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        if runner.iter == 3:
+            raise KeyboardInterrupt
+
+
+@pytest.fixture
+def plain(tmp_path):
+    (tmp_path / 'plain.py').write_text(PLAIN)
+    return tmp_path / 'plain.py'
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one_and_replays_nothing(
+    plain, streets, tmp_path, monkeypatch
+):
+    flags = [plain, '--data-root', streets, '--work-dir', tmp_path]
+    assert command('train', *flags) == 0
+    uninterrupted = load(str(tmp_path / 'iter_6.pth'))['state_dict']
+    (tmp_path / 'iter_6.pth').unlink()
+    (tmp_path / 'last_checkpoint').write_text(str(tmp_path / 'iter_4.pth'))
+
+    reads, read = [], Sample.read_label
+    monkeypatch.setattr('mmseg_hyp.runs.training.require_sound', lambda datasets: None)
+    monkeypatch.setattr(Sample, 'read_label', lambda self: reads.append(self.image) or read(self))
+    assert command('train', *flags, '--resume') == 0
+    torch.testing.assert_close(load(str(tmp_path / 'iter_6.pth'))['state_dict'], uninterrupted)
+    assert sum('train' in path.parts for path in reads) == 2 * 2
+
+
+def test_an_interrupted_run_resumes_with_workers_and_amp(plain, streets, tmp_path):
+    flags = [plain, '--data-root', streets, '--work-dir', tmp_path, '--amp']
+    plain.write_text(PLAIN + 'train_dataloader.update(num_workers=1, persistent_workers=True)\n')
+    cut = tmp_path / 'cut.py'
+    cut.write_text("_base_ = 'plain.py'\ncustom_hooks = [dict(type='PowerCut')]")
+    assert command('train', cut, *flags[1:]) == 130
+    assert [path.name for path in tmp_path.glob('*.pth')] == ['iter_2.pth']
+    assert command('train', *flags, '--resume') == 0
+    optimizers = load(str(tmp_path / 'iter_6.pth'))['optimizer']['optimizers']
+    assert all(1 < state['step'] <= 6 for part in optimizers for state in part['state'].values())
+
+
+@pytest.mark.parametrize('method', ['flat_euc', 'flat_hyp', 'hssn'])
+def test_smoke_trains_without_a_download_and_its_results_say_so(
+    method, tmp_path, monkeypatch, capsys
+):
+    for split in ('train', 'val', 'test'):
+        write('camvid', tmp_path / 'data/camvid', split)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr('huggingface_hub.hf_hub_download', None)
+    config = f'configs/camvid/{method}_r18.py'
+    assert command('train', config, '--smoke') == 0
+    work_dir = tmp_path / f'work_dirs/{method}_r18'
+    assert command('test', config, work_dir / 'smoke/iter_3.pth') == 0
+    assert results_in(work_dir)['smoke']
+    assert '(smoke run)' in capsys.readouterr().out
+    assert command('train', config, '--work-dir', work_dir / 'smoke', '--resume') == 1
+    assert 'cannot resume each other' in capsys.readouterr().err
+
+
+def test_training_again_keeps_the_earlier_checkpoints(streets, tmp_path):
+    flags = [TINY, '--data-root', streets, '--work-dir', tmp_path, '--smoke']
+    assert command('train', *flags) == 0
+    first = (tmp_path / 'iter_3.pth').read_bytes()
+    assert command('train', *flags) == 0
+    assert [path.read_bytes() for path in tmp_path.glob('before_*/iter_3.pth')] == [first]
+
+
+def test_two_nodes_train_the_same_model_as_one_node_with_two_ranks(plain, streets, tmp_path):
+    script = [REPOSITORY / 'tools/dist_train.sh', plain]
+    flags = ['--data-root', streets, *options(randomness__seed=0), '--work-dir']
+    output = run(*script, 2, *flags, tmp_path / 'one node')
+    assert 'Global batch: 2 images, 1 on each of 2 rank(s)' in output
+    port = free_port()
+    nodes = [
+        start(*script, 1, *flags, tmp_path / 'two', NNODES='2', NODE_RANK=rank, PORT=port)
+        for rank in '01'
+    ]
+    for node in nodes:
+        finish(node)
+    states = [
+        load(str(tmp_path / name / 'iter_6.pth'))['state_dict'] for name in ('one node', 'two')
+    ]
+    assert states[0]['decode_head.conv_seg.offsets'].any()
+    torch.testing.assert_close(*states)
+
+
+def test_mmsegmentations_own_scripts_and_api_run_our_configs(streets, tmp_path):
+    roots = {
+        f'{phase}_dataloader__dataset__data_root': 'streets' for phase in ('train', 'val', 'test')
+    }
+    (tmp_path / 'streets').symlink_to(streets)
+    flags = ['--work-dir', tmp_path, *options(train_cfg__max_iters=2, **roots)]
+    assert 'L1/cwECE' in run(sys.executable, STOCK_TOOLS / 'train.py', TINY, *flags, cwd=tmp_path)
+    checkpoint, out = tmp_path / 'iter_2.pth', tmp_path / 'out'
+    run(
+        sys.executable,
+        STOCK_TOOLS / 'test.py',
+        TINY,
+        checkpoint,
+        '--out',
+        out,
+        *flags,
+        cwd=tmp_path,
+    )
+
+    image = next(streets.glob('leftImg8bit/val/*/*.png'))
+    prediction = inference_model(init_model(TINY, str(checkpoint), device='cpu'), str(image))
+    assert np.array_equal(prediction.pred_sem_seg.data[0], Image.open(out / image.name))
+
+
+def test_the_demo_learns_and_reports_on_shifted_scenes(tmp_path, capsys):
+    run_demo(tmp_path, {'train_cfg.max_iters': 150})
+    domains = results_in(tmp_path)['domains']
+    assert list(domains) == ['synthetic clear', 'synthetic fog', 'synthetic night']
+    clear, *shifted = (domain['metrics']['L0/aAcc'] for domain in domains.values())
+    assert clear > max(70, *shifted)
+    assert 'synthetic night' in capsys.readouterr().out
+    assert 'data:image/png' in (tmp_path / 'report.html').read_text()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize('method', ['flat_hyp', 'hssn'])
+def test_the_papers_model_trains_through_nccl_with_amp(streets, tmp_path, method):
+    config = REPOSITORY / f'configs/{method}_deeplabv3plus_r101.py'
+    flags = ['--data-root', streets, '--work-dir', tmp_path, '--smoke', '--amp']
+    launch = [sys.executable, '-m', 'torch.distributed.run', '--standalone']
+    subprocess.run([*launch, REPOSITORY / 'tools/train.py', config, *flags], check=True)
+    state = load(str(tmp_path / 'iter_3.pth'))['state_dict']
+    assert all(tensor.isfinite().all() for tensor in state.values())
