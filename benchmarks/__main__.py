@@ -9,7 +9,7 @@ import mmseg_hyp.plugin  # noqa: F401
 from benchmarks.timing import median_seconds
 from mmseg_hyp.evaluation.tables import text_table
 
-SUITES = ('classifier', 'scoring')
+SUITES = ('classifier', 'scoring', 'loaders')
 
 
 def main() -> None:
@@ -24,11 +24,13 @@ def main() -> None:
     for suite in [args.suite] if args.suite else SUITES:
         for case in importlib.import_module(f'benchmarks.{suite}').cases(args.device):
             ours, baseline = median_seconds([case.ours, case.baseline], args.repeats)
-            rows.append([case.name, 1e3 * ours, 1e3 * baseline, ours / baseline, case.target])
+            rows.append(
+                [case.name, 1 / ours, 1e3 * ours, 1e3 * baseline, ours / baseline, case.target]
+            )
     on_gpu = args.device.startswith('cuda')
     machine = torch.cuda.get_device_name() if on_gpu else f'{torch.get_num_threads()} CPU threads'
     print(f'torch {torch.__version__}, {machine}, median of {args.repeats}')
-    print(text_table(['work', 'ours (ms)', 'baseline (ms)', 'ratio', 'target'], rows))
+    print(text_table(['work', 'per second', 'ours (ms)', 'baseline (ms)', 'ratio', 'target'], rows))
 
 
 if __name__ == '__main__':

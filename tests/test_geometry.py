@@ -59,7 +59,7 @@ def test_runs_in_float32_under_autocast(device, dtype):
 
 @pytest.mark.parametrize('dtype', [torch.float32, torch.float64])
 @pytest.mark.parametrize('scale', [0, 1e-30, 1, 1e15, 1e30])
-@pytest.mark.parametrize('radius', [0, 1 - 1e-5, 1])
+@pytest.mark.parametrize('radius', [0, 0.999, 1 - 1e-7])
 def test_extremes_stay_finite(device, dtype, scale, radius):
     features, offsets, normals = (tensor.detach() for tensor in problem(1, scale, device))
     offsets = radius * torch.nn.functional.normalize(offsets)

@@ -12,7 +12,7 @@ WIDTHS = (4, 8, 16, 32)
 DEEPEST = dict(in_channels=32, in_index=3)
 ALL = dict(in_channels=WIDTHS, in_index=(0, 1, 2, 3))
 HEADS = {
-    'ANNHead': dict(in_channels=WIDTHS[2:], in_index=(2, 3), project_channels=4),
+    'ANNHead': dict(in_channels=WIDTHS[2:], in_index=(2, 3), project_channels=4, dropout_ratio=0.1),
     'APCHead': DEEPEST,
     'ASPPHead': DEEPEST,
     'DepthwiseSeparableASPPHead': dict(DEEPEST, c1_in_channels=4, c1_channels=4),

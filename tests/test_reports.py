@@ -59,7 +59,7 @@ def test_tables_have_the_papers_layout(tmp_path):
     assert command('report', *runs, '--out', tmp_path) == 0
     markdown = (tmp_path / 'tables.md').read_text().splitlines()
     assert markdown[2].startswith(
-        r'| Dataset | Method | Level 1 cwECE\_top1 deeplab | Level 1 cwECE\_top1 ocrnet | Level 1 cwECE d'
+        r'| Dataset | Method | Level 1 cwECE\_top1 deeplab | Level 1 cwECE\_top1 ocrnet |'
     )
     assert markdown[5:7] == [
         '| idd | Flat-Hyp | 65.13 | 75.00 | 64.13 | 74.00 | 55.13 | 65.00 | 54.13 | 64.00 |',

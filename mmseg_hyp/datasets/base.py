@@ -122,6 +122,11 @@ class StreetScenes(BaseSegDataset):
             )
         failed = []
         for listing in self.listings(self.root, self.split, self.subset):
+            if listing and listing.copies:
+                raise InputError(
+                    f'{self.root} holds {type(self).__name__} more than once '
+                    f'({some([str(folder) for folder in listing.copies])}): name one copy'
+                )
             if listing:
                 return listing
             failed.append(listing)
@@ -171,7 +176,4 @@ class StreetScenes(BaseSegDataset):
 
     @classmethod
     def _splits_in(cls, root: Path) -> list[str]:
-        try:
-            return [split for split in SPLITS if any(cls.listings(root, split))]
-        except InputError:  # several copies of it
-            return []
+        return [split for split in SPLITS if any(cls.listings(root, split))]

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from mmseg_hyp.errors import InputError
-
 #: Folders that unpacking may have put between the root and a layout, at most.
 _WRAPPERS = 3
 _IMAGE_EXTENSIONS = ('.png', '.jpg', '.jpeg')
@@ -52,15 +50,19 @@ class Layout:
         """List the images and labels of a split, by the dataset's own name for it."""
         images: dict[Key, Path] = {}
         labels: dict[Key, Path] = {}
+        copies: list[Path] = []
         for subset in subsets if '{subset}' in self.images else ['']:
             for pattern, files in ((self.images, images), (self.labels, labels)):
-                found = self._files(
-                    root, pattern.format(split=split, subset=subset), files is images
-                )
-                files.update({Key(subset, name): path for name, path in found.items()})
-        return Listing(self, images, labels)
+                pattern = pattern.format(split=split, subset=subset)
+                parts = self._parts(root, pattern, images=files is images)
+                for part in parts.values():
+                    files.update({Key(subset, name): path for name, path in part.items()})
+                if len(parts) > 1 and not self.in_parts:
+                    copies += parts
+        return Listing(self, images, labels, copies=copies)
 
-    def _files(self, root: Path, pattern: str, images: bool) -> dict[str, Path]:
+    def _parts(self, root: Path, pattern: str, images: bool) -> dict[Path, dict[str, Path]]:
+        """Each folder that fits the pattern, with its files by name."""
         folder, _, ending = pattern.partition('/*')
         endings = [ending]
         if images:
@@ -77,12 +79,7 @@ class Layout:
                     parts[place] = {prefix + name: path for name, path in files.items()}
             if parts and not self.in_parts:
                 break
-        if len(parts) > 1 and not self.in_parts:
-            raise InputError(
-                f'{root} holds {pattern} more than once ({" and ".join(map(str, parts))}): '
-                'give the folder of one copy'
-            )
-        return {name: path for part in parts.values() for name, path in part.items()}
+        return parts
 
 
 @dataclass(frozen=True)
@@ -91,12 +88,14 @@ class Listing:
 
     Attributes:
         absent: Names in a split list that have neither file.
+        copies: Folders that fit a pattern equally well, where only one should.
     """
 
     layout: Layout
     images: dict[Key, Path]
     labels: dict[Key, Path]
     absent: Sequence[str] = ()
+    copies: Sequence[Path] = ()
 
     def __bool__(self) -> bool:
         return not self.images.keys().isdisjoint(self.labels)

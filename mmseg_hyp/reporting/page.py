@@ -13,6 +13,8 @@ from mmseg_hyp.reporting import panels, summary
 from mmseg_hyp.reporting.paper_tables import best_score
 from mmseg_hyp.reporting.results import Run, domain_names, level_names, protocol_note
 
+#: In a bin with fewer, the accuracy is mostly noise, so the diagram leaves it out.
+_FEWEST_PIXELS = 100
 _PICTURE_TYPES = {'.png': 'image/png', '.jpg': 'image/jpeg'}
 
 
@@ -30,6 +32,7 @@ def render_page(runs: Sequence[Run]) -> str:
         reliability=_reliability,
         remarks_on=summary.remarks_on,
         picture=_picture,
+        fewest_pixels=_FEWEST_PIXELS,
         outcome_colours=panels.OUTCOME_COLOURS,
         confidence_colours=panels.CONFIDENCE_COLOURS.tolist(),
     )
@@ -98,7 +101,7 @@ def _reliability(level: dict[str, Any]) -> list[dict[str, float]]:
             'accuracy': hits / pixels,
         }
         for index, (pixels, confidence, hits) in enumerate(rows)
-        if pixels
+        if pixels >= _FEWEST_PIXELS
     ]
 
 

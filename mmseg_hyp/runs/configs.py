@@ -8,7 +8,6 @@ from typing import Any
 from mmengine import Config
 
 import mmseg_hyp
-import mmseg_hyp.plugin
 from mmseg_hyp.errors import InputError
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import mmseg_hyp.plugin  # noqa: F401
 from mmseg_hyp.datasets.checking import Findings, inspect
 from mmseg_hyp.datasets.label_tables import IGNORED
 from mmseg_hyp.errors import InputError

@@ -3,6 +3,7 @@
 from mmengine import Config
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
+from torch.utils.data import Subset
 
 from mmseg_hyp.datasets.checking import require_sound
 from mmseg_hyp.errors import InputError
@@ -35,8 +36,8 @@ def train(config: Config, amp: bool = False, smoke: bool = False) -> None:
     require_sound([loader.dataset for loader in loaders])
     if smoke and runner.val_loop:
         dataset = runner.val_dataloader.dataset
-        dataset.get_subset_(min(len(dataset), _SMOKE_VALIDATION_IMAGES))
-        settings = {**config.val_dataloader, 'dataset': dataset}
+        few = Subset(dataset, range(len(dataset))[:_SMOKE_VALIDATION_IMAGES])
+        settings = {**config.val_dataloader, 'dataset': few}
         runner.val_loop.dataloader = runner.build_dataloader(settings, runner.seed)
     runner.train()
 
