@@ -95,7 +95,8 @@ def test_smoke_trains_without_a_download_and_its_results_say_so(
     assert command('test', config, work_dir / 'smoke/iter_3.pth') == 0
     assert results_in(work_dir)['smoke']
     assert '(smoke run)' in capsys.readouterr().out
-    assert command('train', config, '--work-dir', work_dir / 'smoke', '--resume') == 1
+    flags = ['--work-dir', work_dir / 'smoke', *options(model__backbone__init_cfg=None)]
+    assert command('train', config, *flags, '--resume') == 1
     assert 'cannot resume each other' in capsys.readouterr().err
 
 

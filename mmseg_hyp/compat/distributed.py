@@ -1,5 +1,7 @@
 """MMEngine's distributed runs need CUDA. On CPUs they now use gloo and plain batch norm."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +25,14 @@ def _start_gloo(
     original: Callable[..., None], backend: str, init_backend: str = 'torch', **kwargs: Any
 ) -> None:
     torch.distributed.init_process_group('gloo', **kwargs)
+    atexit.register(_stop_gloo)
+
+
+def _stop_gloo() -> None:
+    """A gloo thread that is still releasing tensors when Python shuts down aborts the process."""
+    gc.collect()  # the Runner's DDP wrapper, which holds the group, is in a reference cycle
+    if dist.is_distributed():
+        torch.distributed.destroy_process_group()
 
 
 def _wrap_without_device(

@@ -3,12 +3,13 @@
 MMSegmentation's hook draws only rank 0's share of the images, and only at their stored size.
 """
 
-import inspect
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import mmcv
+import numpy as np
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
@@ -33,18 +34,16 @@ class PictureHook(Hook):
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence[Any] = ()
     ) -> None:
-        visualizer = runner.visualizer
-        draw_on_any_rank = inspect.unwrap(type(visualizer).add_datasample)
+        meta = runner.test_dataloader.dataset.metainfo
+        palette = np.array([*meta['palette'], (0, 0, 0)], np.uint8)  # void is black
         for sample in outputs:
             image = mmcv.imread(sample.img_path, channel_order='rgb')
             image = mmcv.imresize(image, sample.ori_shape[::-1])
-            name = output_name(sample.img_path, runner.test_dataloader.dataset.metainfo)
-            draw_on_any_rank(
-                visualizer,
-                name.stem,
-                image,
-                sample,
-                show=self.show and runner.rank == 0,
-                wait_time=self.wait_time,
-                out_file=self.folder and str(Path(self.folder, self.subfolder, name)),
-            )
+            maps = [sample.get(key) for key in ('gt_sem_seg', 'pred_sem_seg') if key in sample]
+            colours = [palette.take(m.data[0].long().cpu().numpy(), 0, mode='clip') for m in maps]
+            picture = np.hstack([cv2.addWeighted(image, 0.4, over, 0.6, 0) for over in colours])
+            name = output_name(sample.img_path, meta)
+            if self.folder:
+                mmcv.imwrite(picture[..., ::-1], str(Path(self.folder, self.subfolder, name)))
+            if self.show:
+                runner.visualizer.show(picture, name.stem, self.wait_time)

@@ -49,5 +49,4 @@ def save_predictions(config: Config, folder: str) -> None:
 
 
 def draw_pictures(config: Config, folder: str | None, show: bool, wait_time: float) -> None:
-    config.setdefault('visualizer', dict(type='SegLocalVisualizer', name='visualizer'))
     add_hook(config, type='PictureHook', folder=folder, show=show, wait_time=wait_time)
