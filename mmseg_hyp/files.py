@@ -1,8 +1,10 @@
 """Writing files without leaving half of one, or one over another."""
 
+import csv
+import io
 import itertools
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -36,3 +38,15 @@ def output_name(image: str, dataset_meta: Mapping[str, Any] | None) -> Path:
     """The name of a PNG made from an image, with its folders where a dataset's names repeat."""
     depth = (dataset_meta or {}).get('name_depth', 1)
     return Path(*Path(image).parts[-depth:]).with_suffix('.png')
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """CSV in which a spreadsheet takes no name for a formula."""
+
+    def as_text(cell: Any) -> Any:
+        formula = isinstance(cell, str) and cell.lstrip().startswith(('=', '+', '-', '@'))
+        return f"'{cell}" if formula else cell
+
+    stream = io.StringIO()
+    csv.writer(stream).writerows(map(as_text, row) for row in (header, *rows))
+    return stream.getvalue()

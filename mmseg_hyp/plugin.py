@@ -19,5 +19,10 @@ for _module in (
     'evaluation.metric',
     'models.hssn_head',
     'models.hyperbolic_head',
+    'rbc.bin_loss',
+    'rbc.horizon.datasets',
+    'rbc.horizon.fitting',
+    'rbc.horizon.metric',
+    'rbc.horizon.model',
 ):
     import_module(f'mmseg_hyp.{_module}')

@@ -174,7 +174,11 @@ def test_acdc_by_condition_and_without_its_reference_views(tmp_path):
     for path in pairs[0]:
         other = str(path).replace('/val/', '/val_ref/').replace('_rgb_', '_rgb_ref_')
         formats.save(Image.open(path), tmp_path / other.replace('_gt_', '_gt_ref_'))
-    assert [sample.subset for sample in build('acdc', tmp_path).samples] == ['fog', 'fog', 'night']
+    assert [item['subset'] for item in map(build('acdc', tmp_path).__getitem__, range(3))] == [
+        'fog',
+        'fog',
+        'night',
+    ]
     assert survey('acdc', tmp_path).problems == []
     assert survey('acdc/night', tmp_path).pixels == count(blocks()[1:2])
 

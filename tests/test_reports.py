@@ -126,8 +126,8 @@ def test_a_results_file_cannot_pull_other_pictures_into_the_page(tested, tmp_pat
     content = results_in(tested / 'plain')
     worst = content['domains']['acdc']['worst']
     shutil.copy(tested / 'plain' / worst[0]['picture'], tmp_path / 'private.jpg')
-    (tmp_path / 'run/a/worst').mkdir(parents=True)
-    paths = [str(tmp_path / 'private.jpg'), 'private.jpg', 'a/worst/../../../private.jpg']
+    (tmp_path / 'run/a/pictures').mkdir(parents=True)
+    paths = [str(tmp_path / 'private.jpg'), 'private.jpg', 'a/pictures/../../../private.jpg']
     for image, path in zip(worst, paths, strict=True):
         image['picture'] = path
     (tmp_path / 'run/results.json').write_text(json.dumps(content))

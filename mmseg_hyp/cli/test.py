@@ -22,7 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument('--hierarchy', help='score the levels of this preset or YAML file')
     parser.add_argument('--tta', action='store_true', help='average over scales and flips')
-    parser.add_argument('--out', help='save each predicted label map in this folder')
+    parser.add_argument(
+        '--ensemble',
+        nargs='+',
+        default=[],
+        metavar='CHECKPOINT',
+        help='average with these checkpoints too (horizon models)',
+    )
+    parser.add_argument('--out', help='save the predictions in this folder')
     parser.add_argument('--show-dir', help='save a picture of each prediction in this folder')
     parser.add_argument('--show', action='store_true', help='show each prediction in a window')
     parser.add_argument('--wait-time', type=float, default=2, help='seconds for each, with --show')
@@ -49,4 +56,4 @@ def run(args: argparse.Namespace) -> None:
         switches.save_predictions(config, args.out)
     if args.show or args.show_dir:
         switches.draw_pictures(config, args.show_dir, args.show, args.wait_time)
-    testing.test(config, args.checkpoint, chosen, args.protocol)
+    testing.test(config, args.checkpoint, chosen, args.protocol, args.ensemble)

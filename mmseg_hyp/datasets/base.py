@@ -15,8 +15,8 @@ from mmseg_hyp.datasets.layouts import Key, Layout, Listing, entries
 from mmseg_hyp.datasets.loading import with_sample_steps
 from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.errors import InputError, some
-from mmseg_hyp.evaluation.scores import check_protocol
 from mmseg_hyp.files import unique_depth
+from mmseg_hyp.protocols import check_protocol
 
 _LOGGER = logging.getLogger(__name__)
 SPLITS = ('train', 'val', 'test')
@@ -98,11 +98,23 @@ class StreetScenes(BaseSegDataset):
                 'sample': self.sample(listing, key, table),
                 'img_path': str(listing.images[key]),
                 'seg_map_path': str(listing.labels[key]),
+                'subset': key.subset,
                 'reduce_zero_label': False,
                 'seg_fields': [],
             }
             for key in listing.paired
         ]
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What a results file says about this dataset."""
+        counts = {reason: len(files) for reason, files in self.left_out.items()}
+        return {
+            'folder': str(self.root),
+            'split': self.split,
+            'layout': self.layout,
+            'left_out': counts,
+        }
 
     @property
     def samples(self) -> list[Sample]:
@@ -111,7 +123,7 @@ class StreetScenes(BaseSegDataset):
 
     def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
         """Describe one pair of files. A dataset whose labels are not PNGs of ids overrides this."""
-        return Sample(listing.images[key], IdLabel(listing.labels[key], table), key.subset)
+        return Sample(listing.images[key], IdLabel(listing.labels[key], table))
 
     def list_files(self) -> Listing:
         """Find the split's files, or say what is there instead."""

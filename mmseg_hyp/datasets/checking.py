@@ -1,14 +1,10 @@
 """Reading every file of a dataset, so that a bad one is found before a run and not in it."""
 
-import logging
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from mmengine import dist
-from mmengine.logging import print_log
 from PIL import Image
 from tqdm import tqdm
 
@@ -16,8 +12,8 @@ from mmseg_hyp.datasets.base import StreetScenes
 from mmseg_hyp.datasets.label_tables import IGNORED
 from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.inputs import check_image
 
-_PROBLEMS_SHOWN = 20
 _THREADS = 8
 
 
@@ -69,7 +65,7 @@ def inspect(dataset: StreetScenes) -> Findings:
 def _inspect_sample(sample: Sample) -> Findings:
     faults = []
     try:
-        sample.check_image()
+        check_image(sample.image)
     except InputError as error:
         faults.append(str(error))
     try:
@@ -81,38 +77,3 @@ def _inspect_sample(sample: Sample) -> Findings:
         return Findings(faults=faults)
     pixels = np.array(Image.fromarray(labels).histogram())
     return Findings(1, pixels, oddities=sample.label.oddities())
-
-
-def require_sound(datasets: list[Any]) -> None:
-    """Refuse, with every fault at once, datasets that would fail or mislead during a run.
-
-    Datasets of other packages are only required not to be empty.
-    """
-    faults = []
-    for dataset in (member for outer in datasets for member in _members(outer)):
-        if isinstance(dataset, StreetScenes):
-            findings = inspect(dataset)
-            faults += findings.faults
-            if findings.oddities:
-                print_log(_listed(findings.oddities), logger='current', level=logging.WARNING)
-        elif not len(dataset):
-            root = getattr(dataset, 'data_root', 'its folder')
-            faults.append(f'{type(dataset).__name__} found no images in {root}')
-    if faults:
-        raise InputError(f'the data cannot be used:\n{_listed(faults)}')
-
-
-def _members(dataset: Any) -> Iterator[Any]:
-    """Look inside wrappers such as ``ConcatDataset`` and ``RepeatDataset``."""
-    inner = getattr(dataset, 'datasets', [dataset.dataset] if hasattr(dataset, 'dataset') else [])
-    if not inner:
-        yield dataset
-    for member in inner:
-        yield from _members(member)
-
-
-def _listed(problems: list[str]) -> str:
-    lines = [f'  {problem}' for problem in problems[:_PROBLEMS_SHOWN]]
-    if more := problems[_PROBLEMS_SHOWN:]:
-        lines.append(f'  and {len(more)} more; the check_dataset command lists them all')
-    return '\n'.join(lines)

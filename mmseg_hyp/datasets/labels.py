@@ -1,8 +1,7 @@
 """The forms in which labels ship. Each reads as (H, W) uint8 class indices."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,23 +10,7 @@ from PIL import Image, ImageDraw
 
 from mmseg_hyp.datasets.label_tables import IGNORED, LabelTable
 from mmseg_hyp.errors import InputError
-
-#: What Pillow and the JSON reader raise on a file that is cut short, or is something else.
-_DAMAGE = (OSError, SyntaxError, ValueError, LookupError, TypeError, Image.DecompressionBombError)
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Put the file's name into whatever goes wrong with it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f'{path} {error}') from None
-    except _DAMAGE as error:
-        raise InputError(
-            f'{path} is cut short, damaged or unreadable ({type(error).__name__}: {error}): '
-            'unpack or download it again'
-        ) from None
+from mmseg_hyp.inputs import reading
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from mmseg_hyp.datasets.labels import IdLabel, reading
+from mmseg_hyp.datasets.labels import IdLabel
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.inputs import reading
 
 #: The EXIF orientations that swap width and height, and the turn that each asks for.
 _QUARTER_TURNS = {
@@ -26,13 +27,11 @@ class Sample:
     Attributes:
         image: The image file.
         label: Its label.
-        subset: The part of the dataset that it belongs to, such as a weather condition, or ''.
         halved: Image and label are used at half their width and height.
     """
 
     image: Path
     label: IdLabel
-    subset: str = ''
     halved: bool = False
 
     def read_label(self) -> np.ndarray:
@@ -59,15 +58,6 @@ class Sample:
                 'its label does too: turn the pixels to match the label, and remove the tag'
             )
         return halve(labels, cv2.INTER_NEAREST) if self.halved else labels
-
-    def check_image(self) -> None:
-        """Read the image to its end, as cheaply as its format allows."""
-        with reading(self.image), Image.open(self.image) as image:
-            if image.format == 'PNG':
-                image.verify()
-            else:
-                image.draft('L', (1, 1))
-                image.load()
 
 
 def halve(pixels: np.ndarray, interpolation: int) -> np.ndarray:

@@ -8,10 +8,11 @@ from typing import ClassVar
 
 from mmseg_hyp.datasets.base import StreetScenes
 from mmseg_hyp.datasets.label_tables import LabelTable
-from mmseg_hyp.datasets.labels import PanopticLabel, reading
+from mmseg_hyp.datasets.labels import PanopticLabel
 from mmseg_hyp.datasets.layouts import Key, Layout, Listing
 from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.inputs import read_text, reading
 
 _PANOPTIC = Layout('WildDash 2', 'images/*.jpg', 'panoptic/*.png', 'wilddash')
 _CONVERTED = Layout('WildDash 2, converted', 'images/*.jpg', 'semantic/*_labelIds.png', 'wilddash')
@@ -89,10 +90,7 @@ def _read_categories(path: Path) -> dict[str, dict[int, int]]:
 
 def _restricted(listing: Listing, path: Path) -> Listing:
     """Keep the frames that a split list names, with or without a folder and an extension."""
-    try:
-        lines = path.read_text(encoding='utf-8-sig').splitlines()
-    except UnicodeError:
-        raise InputError(f'{path} is not UTF-8 text: save it as that') from None
+    lines = read_text(path).splitlines()
     names = {Key('', PureWindowsPath(line.strip()).stem) for line in lines if line.strip()}
     images, labels = (
         {key: file for key, file in files.items() if key in names}

@@ -123,7 +123,10 @@ def _weight_problems(
         elif stored[name].shape != value.shape:
             reshaped.append(name)
         elif name.endswith('._extra_state') and not stored[name].cpu().equal(value):
-            yield f'{name.rpartition(".")[0]} was trained with another curvature, margin or tree'
+            yield (
+                f'{name.rpartition(".")[0]} was trained with another curvature, margin, tree, '
+                'normalisation or set of bins'
+            )
     # A ResNet-101's weights hold all of a ResNet-50's, so extra weights matter too.
     extra = [
         name

@@ -15,11 +15,12 @@ from PIL import Image
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.glimpses import Glimpse, take_glimpses
-from mmseg_hyp.evaluation.scores import check_protocol, flat_metrics, score_levels
+from mmseg_hyp.evaluation.scores import flat_metrics, score_levels
 from mmseg_hyp.evaluation.statistics import LevelStatistics, image_statistics
 from mmseg_hyp.evaluation.tables import class_table
 from mmseg_hyp.files import output_name
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
+from mmseg_hyp.protocols import check_protocol
 
 
 @dataclass(eq=False)

@@ -8,16 +8,10 @@ import numpy as np
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.statistics import LevelStatistics
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.protocols import check_protocol
 
-PROTOCOLS = ('standard', 'paper')
 #: Each mean over classes, and the per-class score that it averages.
 _MEANS = {'mIoU': 'IoU', 'mAcc': 'Acc', 'cwECE': 'cwECE', 'cwECE_top1': 'cwECE_top1'}
-
-
-def check_protocol(protocol: str) -> None:
-    """Refuse an unknown protocol."""
-    if protocol not in PROTOCOLS:
-        raise InputError(f'protocol must be one of {", ".join(PROTOCOLS)}, got {protocol!r}')
 
 
 def score_levels(

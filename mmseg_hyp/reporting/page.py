@@ -8,10 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from matplotlib.ticker import MaxNLocator
 
 from mmseg_hyp.reporting import panels, summary
 from mmseg_hyp.reporting.paper_tables import best_score
-from mmseg_hyp.reporting.results import Run, domain_names, level_names, protocol_note
+from mmseg_hyp.reporting.results import (
+    Run,
+    domain_names,
+    level_names,
+    metric_keys,
+    protocol_note,
+    units_note,
+)
 
 #: In a bin with fewer, the accuracy is mostly noise, so the diagram leaves it out.
 _FEWEST_PIXELS = 100
@@ -28,6 +36,8 @@ def render_page(runs: Sequence[Run]) -> str:
     environment.globals.update(
         best=functools.partial(_best, runs),
         scored_on=functools.partial(_scored_on, runs),
+        curves_of=functools.partial(_curves_of, runs),
+        chart_frame=_chart_frame,
         confusion=_confusion,
         reliability=_reliability,
         remarks_on=summary.remarks_on,
@@ -46,19 +56,16 @@ def render_page(runs: Sequence[Run]) -> str:
         columns=_columns(runs),
         levels=level_names(runs),
         protocol=protocol_note(runs),
+        units=units_note(runs),
         unfinished=summary.unfinished(runs),
     )
 
 
 def _columns(runs: Sequence[Run]) -> dict[str, list[str]]:
-    """The metric keys under each level, and under '' those of other evaluators."""
-    keys = dict.fromkeys(
-        key for run in runs for entry in run.domains.values() for key in entry['metrics']
-    )
+    """The metric keys under each level or parameter, and under '' those that have none."""
     columns: dict[str, list[str]] = {level: [] for level in level_names(runs)}
-    for key in keys:
-        level = key.rpartition('/')[0].rpartition('/')[2]
-        columns.setdefault(level if level in columns else '', []).append(key)
+    for key in metric_keys(runs):
+        columns.setdefault(key.rpartition('/')[0].rpartition('/')[2], []).append(key)
     return columns
 
 
@@ -70,6 +77,24 @@ def _best(runs: Sequence[Run], domain: str, key: str) -> float | None:
 def _scored_on(runs: Sequence[Run], domain: str, level: str) -> list[tuple[Run, dict[str, Any]]]:
     found = ((run, run.domains.get(domain, {}).get('levels', {}).get(level)) for run in runs)
     return [(run, scores) for run, scores in found if scores]
+
+
+def _curves_of(runs: Sequence[Run], domain: str) -> dict[str, list[tuple[Run, dict[str, Any]]]]:
+    charts: dict[str, list[tuple[Run, dict[str, Any]]]] = {}
+    for run in runs:
+        for title, curve in run.domains.get(domain, {}).get('curves', {}).items():
+            charts.setdefault(title, []).append((run, curve))
+    return charts
+
+
+def _chart_frame(curves: list[dict[str, Any]]) -> dict[str, list[float]]:
+    """Round ticks from 0 to past every point, for each axis."""
+    largest = {
+        'x': max(max(curve['x']) for curve in curves),
+        'y': max(max(values) for curve in curves for values in curve['series'].values()),
+    }
+    ticks = MaxNLocator(5, steps=[1, 2, 2.5, 5]).tick_values
+    return {axis: list(ticks(0, max(end, 0.01))) for axis, end in largest.items()}
 
 
 def _confusion(level: dict[str, Any]) -> dict[str, Any]:
@@ -112,7 +137,7 @@ def _picture(run: Run, name: str) -> str | None:
     results file from elsewhere cannot pull other files into the page.
     """
     path = Path(name)
-    if path.is_absolute() or '..' in path.parts or path.parts[1:2] != ('worst',):
+    if path.is_absolute() or '..' in path.parts or path.parts[1:2] != ('pictures',):
         return None
     for base in (run.folder, run.folder.resolve().parent):
         if path.suffix in _PICTURE_TYPES and (base / path).is_file():

@@ -1,6 +1,7 @@
 """Markdown and LaTeX in the layout of Tables 1 and 2 of "Flattening the Parent Bias".
 
 Rows are datasets and, within each, methods. Columns are levels, measures and networks.
+Runs without levels, such as those of horizon models, get one table of all their scores.
 """
 
 import itertools
@@ -8,7 +9,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from mmseg_hyp.reporting.results import Run, domain_names, level_names, protocol_note
+from mmseg_hyp.reporting.results import (
+    Run,
+    domain_names,
+    level_names,
+    metric_keys,
+    protocol_note,
+    units_note,
+)
 
 CALIBRATION = ('cwECE_top1', 'cwECE')
 ACCURACY = ('mIoU', 'mAcc', 'aAcc')
@@ -39,13 +47,24 @@ class _Table:
 def best_score(measure: str, scores: Sequence[float | None]) -> float | None:
     """The best of several scores; of fewer than two, none is."""
     known = [score for score in scores if score is not None]
-    return None if len(known) < 2 else min(known) if 'ECE' in measure else max(known)
+    choose = min if re.search('ECE|AUSE|CRPS', measure) else max
+    return choose(known) if len(known) > 1 else None
 
 
 def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
     networks = list(dict.fromkeys(run.network for run in runs))
-    for title, measures in (('Calibration error', CALIBRATION), ('Accuracy', ACCURACY)):
-        columns = list(itertools.product(level_names(runs), measures, networks))
+    # Each table's metric keys, with their two headings.
+    tables = {
+        title: {
+            f'{level}/{measure}': (f'Level {level[1:]}', measure)
+            for level, measure in itertools.product(level_names(runs), measures)
+        }
+        for title, measures in (('Calibration error', CALIBRATION), ('Accuracy', ACCURACY))
+    }
+    if not level_names(runs):
+        tables = {'Scores': {key: key.rpartition('/')[::2] for key in metric_keys(runs)}}
+    for title, headings in tables.items():
+        columns = list(itertools.product(headings, networks))
         blocks = {}
         for domain in domain_names(runs):
             found = {
@@ -54,16 +73,16 @@ def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
                 if domain in run.domains
             }
             rows: dict[str, list[tuple[str, bool]]] = {method: [] for method, _ in found}
-            for level, measure, network in columns:
-                scores = [found.get((row, network), {}).get(f'{level}/{measure}') for row in rows]
-                best = best_score(measure, scores)
+            for key, network in columns:
+                scores = [found.get((row, network), {}).get(key) for row in rows]
+                best = best_score(key, scores)
                 for row, score in zip(rows.values(), scores, strict=True):
                     row.append(('-', False) if score is None else (f'{score:.2f}', score == best))
             blocks[domain] = rows
         depth = 3 if len(networks) > 1 else 2
-        heads = [(f'Level {level[1:]}', *rest)[:depth] for level, *rest in columns]
+        heads = [(*headings[key], network)[:depth] for key, network in columns]
         about = [title, *filter(None, networks if depth == 2 else ()), protocol_note(runs)]
-        yield _Table(f'{", ".join(about)}, in percent.', heads, blocks)
+        yield _Table(f'{", ".join(about)}, {units_note(runs)}.', heads, blocks)
 
 
 def _rows(

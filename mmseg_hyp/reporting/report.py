@@ -6,7 +6,7 @@ from pathlib import Path
 from mmseg_hyp.files import atomic_write
 from mmseg_hyp.reporting.page import render_page
 from mmseg_hyp.reporting.paper_tables import latex_tables, markdown_tables
-from mmseg_hyp.reporting.results import Run
+from mmseg_hyp.reporting.results import Run, level_names
 from mmseg_hyp.reporting.summary import class_csv, domain_csv
 
 PAGE = 'report.html'
@@ -22,5 +22,7 @@ _FILES = {
 def write_report(runs: Sequence[Run], folder: Path) -> None:
     """Write the page, the two CSV files and the paper's tables."""
     for name, render in _FILES.items():
+        if render is class_csv and not level_names(runs):
+            continue
         with atomic_write(folder / name) as stream:
             stream.write(render(runs).encode(errors='backslashreplace'))

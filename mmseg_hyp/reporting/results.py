@@ -109,6 +109,8 @@ def _default_label(results: dict[str, Any]) -> tuple[str, str, str]:
 
 def _marks(results: dict[str, Any], with_protocol: bool) -> str:
     marks = [mark for key, mark in (('smoke', 'smoke run'), ('tta', 'TTA')) if results.get(key)]
+    if results.get('ensemble'):
+        marks.append(f'ensemble of {1 + len(results["ensemble"])}')
     marks += [f'{results["protocol"]} protocol'] * with_protocol
     return f' ({", ".join(marks)})' if marks else ''
 
@@ -118,6 +120,18 @@ def protocol_note(runs: Sequence[Run]) -> str:
     return ' and '.join(dict.fromkeys(run.results['protocol'] for run in runs)) + ' protocol'
 
 
+def units_note(runs: Sequence[Run]) -> str:
+    """Such as ``'in percent'``."""
+    in_bins = any('CRPS' in key for key in metric_keys(runs))
+    return 'times 100, and CRPS in bins' if in_bins else 'in percent'
+
+
+def metric_keys(runs: Sequence[Run]) -> list[str]:
+    """Every score of any run and domain."""
+    entries = (entry for run in runs for entry in run.domains.values())
+    return list(dict.fromkeys(key for entry in entries for key in entry['metrics']))
+
+
 def domain_names(runs: Sequence[Run]) -> list[str]:
     """Every domain of any run, in the order of first appearance."""
     return list(dict.fromkeys(name for run in runs for name in run.domains))
@@ -125,8 +139,7 @@ def domain_names(runs: Sequence[Run]) -> list[str]:
 
 def level_names(runs: Sequence[Run]) -> list[str]:
     """Every level of any run, the highest first, as in the paper."""
-    keys = (key for run in runs for entry in run.domains.values() for key in entry['metrics'])
-    levels = {int(match[1]) for key in keys if (match := re.search(r'\bL(\d+)/', key))}
+    levels = {int(found[1]) for key in metric_keys(runs) if (found := re.search(r'\bL(\d+)/', key))}
     return [f'L{level}' for level in sorted(levels, reverse=True)]
 
 

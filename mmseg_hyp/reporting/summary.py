@@ -1,12 +1,18 @@
 """Results as terminal text and as CSV."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mmseg_hyp.evaluation.tables import text_table
-from mmseg_hyp.reporting.results import Run, domain_names, protocol_note
+from mmseg_hyp.files import csv_text
+from mmseg_hyp.reporting.results import (
+    Run,
+    domain_names,
+    level_names,
+    metric_keys,
+    protocol_note,
+    units_note,
+)
 
 
 def terminal_summary(runs: Sequence[Run]) -> str:
@@ -28,10 +34,12 @@ def terminal_summary(runs: Sequence[Run]) -> str:
 
     measures = list(dict.fromkeys(measure for _, scores in rows for measure in scores))
     table = text_table(
-        ['domain', *['run'] * several, 'images', 'level', *measures],
+        ['domain', *['run'] * several, 'images', 'level' if level_names(runs) else 'of', *measures],
         ([*head, *map(scores.get, measures)] for head, scores in rows),
     )
-    title = f'{", ".join(run.name for run in runs)}: {protocol_note(runs)}, scores in percent'
+    title = (
+        f'{", ".join(run.name for run in runs)}: {protocol_note(runs)}, scores {units_note(runs)}'
+    )
     return '\n'.join([title, table, *remarks, *unfinished(runs)])
 
 
@@ -65,8 +73,8 @@ def unfinished(runs: Sequence[Run]) -> list[str]:
 def domain_csv(runs: Sequence[Run]) -> str:
     """One row for each run and domain, unrounded."""
     entries = [(run, *item) for run in runs for item in run.domains.items()]
-    keys = list(dict.fromkeys(key for _, _, entry in entries for key in entry['metrics']))
-    return _csv(
+    keys = metric_keys(runs)
+    return csv_text(
         ['run', 'protocol', 'domain', 'images', *keys],
         (
             [
@@ -84,7 +92,7 @@ def domain_csv(runs: Sequence[Run]) -> str:
 def class_csv(runs: Sequence[Run]) -> str:
     """One row for each run, domain, level and class. An empty cell stayed out of its mean."""
     columns = ['pixels', 'IoU', 'Acc', 'cwECE', 'cwECE_top1']
-    return _csv(
+    return csv_text(
         ['run', 'protocol', 'domain', 'level', 'class', *columns],
         (
             [run.name, run.results['protocol'], domain, name, *row]
@@ -94,15 +102,3 @@ def class_csv(runs: Sequence[Run]) -> str:
             for row in zip(level['classes'], *map(level['per_class'].get, columns), strict=True)
         ),
     )
-
-
-def _csv(header: list[str], rows: Iterable[list[Any]]) -> str:
-    stream = io.StringIO()
-    csv.writer(stream).writerows([_as_text(cell) for cell in row] for row in (header, *rows))
-    return stream.getvalue()
-
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    formula = isinstance(cell, str) and cell.lstrip().startswith(('=', '+', '-', '@'))
-    return f"'{cell}" if formula else cell

@@ -85,5 +85,10 @@ def nodes(settings: Any) -> Iterator[MutableMapping[str, Any]]:
             yield from nodes(child)
 
 
+def segments(config: Config) -> bool:
+    """Whether the config's task is segmentation."""
+    return any('decode_head' in part for part in nodes(config.model))
+
+
 def add_hook(config: Config, **hook: Any) -> None:
     config.custom_hooks = [*(config.get('custom_hooks') or ()), hook]

@@ -11,7 +11,7 @@ from mmseg.registry import DATASETS
 
 from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.runs.configs import datasets_of
+from mmseg_hyp.runs.configs import datasets_of, segments
 
 #: Each domain's name, and the settings of its dataset.
 Domains = dict[str, dict[str, Any]]
@@ -38,6 +38,8 @@ def parse_domains(arguments: Sequence[str], config: Config) -> Domains:
     Each domain gets the config's test pipeline and classes. Its folder is ``data/NAME`` by
     default, and for the config's own dataset the config's.
     """
+    if not segments(config):
+        raise InputError('--domains is for segmentation models: use --data-root')
     own = datasets_of(config, 'test')[0]
     shared = {key: own[key] for key in ('pipeline', 'metainfo') if key in own}
     domains = {}
@@ -76,22 +78,5 @@ def describe(dataset: Any) -> dict[str, Any]:
         files = [Path(info[key]) for key in ('img_path', 'seg_map_path') if key in info]
         stats = [file.stat() for file in files if file.is_file()]
         digest.update(repr((info, [(stat.st_size, stat.st_mtime_ns) for stat in stats])).encode())
-    description = {'images': len(dataset), 'fingerprint': digest.hexdigest()}
-    if isinstance(dataset, StreetScenes):
-        description.update(
-            folder=str(dataset.root),
-            split=dataset.split,
-            layout=dataset.layout,
-            left_out={reason: len(files) for reason, files in dataset.left_out.items()},
-        )
-    return description
-
-
-def subsets_of(dataset: Any) -> dict[str, set[str]]:
-    """The image paths of each subset that is scored alone too."""
-    subsets: dict[str, set[str]] = {}
-    if isinstance(dataset, StreetScenes) and not dataset.subset:
-        for sample in dataset.samples:
-            if sample.subset:
-                subsets.setdefault(sample.subset, set()).add(str(sample.image))
-    return subsets
+    own = getattr(dataset, 'description', {})
+    return {'images': len(dataset), 'fingerprint': digest.hexdigest(), **own}

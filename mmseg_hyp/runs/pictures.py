@@ -3,7 +3,7 @@
 MMSegmentation's hook draws only rank 0's share of the images, and only at their stored size.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,13 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
 from mmseg_hyp.files import output_name
+from mmseg_hyp.rbc.horizon.metric import LineResult
+from mmseg_hyp.reporting.horizon_pictures import draw_horizon
 
 
 @HOOKS.register_module()
 class PictureHook(Hook):
-    """Draws each tested image with its label (left) and its prediction (right).
+    """Draws each tested image with its label and its prediction.
 
     Args:
         folder: Where to save the pictures, if anywhere.
@@ -34,16 +36,27 @@ class PictureHook(Hook):
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence[Any] = ()
     ) -> None:
-        meta = runner.test_dataloader.dataset.metainfo
-        palette = np.array([*meta['palette'], (0, 0, 0)], np.uint8)  # void is black
+        dataset = runner.test_dataloader.dataset
         for sample in outputs:
-            image = mmcv.imread(sample.img_path, channel_order='rgb')
-            image = mmcv.imresize(image, sample.ori_shape[::-1])
-            maps = [sample.get(key) for key in ('gt_sem_seg', 'pred_sem_seg') if key in sample]
-            colours = [palette.take(m.data[0].long().cpu().numpy(), 0, mode='clip') for m in maps]
-            picture = np.hstack([cv2.addWeighted(image, 0.4, over, 0.6, 0) for over in colours])
-            name = output_name(sample.img_path, meta)
+            if isinstance(sample, Mapping):
+                result = LineResult.of(sample)
+                name, picture = (
+                    Path(f'{result.index}_{Path(result.path).stem}.png'),
+                    draw_horizon(result, sample['edges'], dataset),
+                )
+            else:
+                name = output_name(sample.img_path, dataset.metainfo)
+                picture = _overlays(sample, dataset.metainfo['palette'])
             if self.folder:
                 mmcv.imwrite(picture[..., ::-1], str(Path(self.folder, self.subfolder, name)))
             if self.show:
                 runner.visualizer.show(picture, name.stem, self.wait_time)
+
+
+def _overlays(sample: Any, palette: Sequence[Sequence[int]]) -> np.ndarray:
+    """The image under its label, and beside it under its prediction. Void is black."""
+    image = mmcv.imresize(mmcv.imread(sample.img_path, channel_order='rgb'), sample.ori_shape[::-1])
+    colours = np.array([*palette, (0, 0, 0)], np.uint8)
+    maps = [sample.get(key).data[0] for key in ('gt_sem_seg', 'pred_sem_seg') if key in sample]
+    painted = [colours.take(labels.long().cpu().numpy(), 0, mode='clip') for labels in maps]
+    return np.hstack([cv2.addWeighted(image, 0.4, layer, 0.6, 0) for layer in painted])

@@ -6,12 +6,15 @@ from typing import Any
 from mmengine import Config
 
 from mmseg_hyp.datasets.base import BY_NAME
-from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes, require
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes, require, segments
 from mmseg_hyp.runs.domains import Domains
 
 
 def use_hierarchy(config: Config, hierarchy: str) -> None:
     """Score under this tree, adding a ``HierarchyMetric`` to a config that has none."""
+    if not segments(config):
+        raise InputError('--hierarchy is for segmentation models')
     if not hierarchy_metrics(config):
         others = config.test_evaluator
         others = others.get('metrics', others) if isinstance(others, dict) else others
@@ -42,7 +45,7 @@ def use_tta(config: Config) -> None:
 
 
 def save_predictions(config: Config, folder: str) -> None:
-    """Have one of the metrics write each label map."""
+    """Have one of the metrics write the predictions."""
     stock = [node for node in nodes(config.test_evaluator) if 'Metric' in str(node.get('type'))]
     for metric in (hierarchy_metrics(config) or stock)[:1]:
         metric.update(output_dir=folder, keep_results=True)

@@ -1,6 +1,8 @@
 """Testing one model on several domains, saving the results as each domain finishes."""
 
+import copy
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,30 +11,34 @@ import mmengine
 import mmseg
 import torch
 from mmengine import Config, dist
+from mmengine.model import is_model_wrapper
 from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 
 import mmseg_hyp
 from mmseg_hyp.datasets.base import BY_NAME
-from mmseg_hyp.datasets.checking import require_sound
 from mmseg_hyp.engine.checkpoint_guard import CheckpointGuard
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.metric import HierarchyMetric
-from mmseg_hyp.evaluation.scores import flat_metrics
 from mmseg_hyp.reporting import results as result_files
-from mmseg_hyp.reporting.panels import node_colours, save_panels
 from mmseg_hyp.reporting.report import PAGE, write_report
 from mmseg_hyp.reporting.summary import terminal_summary
+from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes
-from mmseg_hyp.runs.domains import Domains, build_datasets, describe, subsets_of
+from mmseg_hyp.runs.domains import Domains, build_datasets, describe
+from mmseg_hyp.runs.entries import WORST_IMAGES, details
 from mmseg_hyp.runs.pictures import PictureHook
 from mmseg_hyp.runs.switches import hierarchy_metrics
 
-#: Images shown for each domain in the report.
-_WORST_IMAGES = 3
+_OWN_METRICS = ('HierarchyMetric', 'HorizonMetric')
 
 
-def test(config: Config, checkpoint: str, domains: Domains, protocol: str | None = None) -> None:
+def test(
+    config: Config,
+    checkpoint: str,
+    domains: Domains,
+    protocol: str | None = None,
+    ensemble: Sequence[str] = (),
+) -> None:
     """Score each domain, and write ``results.json`` and its report in ``config.work_dir``.
 
     Domains that an earlier run with the same weights, settings and files left in that file are
@@ -43,9 +49,11 @@ def test(config: Config, checkpoint: str, domains: Domains, protocol: str | None
         checkpoint: A file or a URL.
         domains: From ``own_domain`` or ``parse_domains``.
         protocol: For the datasets and the metric alike. By default, the config's.
+        ensemble: More checkpoints, whose probabilities are averaged with the first one's.
     """
-    if '://' not in checkpoint and not Path(checkpoint).expanduser().is_file():
-        raise FileNotFoundError(f'there is no checkpoint file {checkpoint}')
+    for file in (checkpoint, *ensemble):
+        if '://' not in file and not Path(file).expanduser().is_file():
+            raise FileNotFoundError(f'there is no checkpoint file {file}')
     protocol = _set_protocol(config, domains, protocol)
     init_default_scope(config.default_scope)
     datasets = build_datasets(domains)
@@ -58,11 +66,13 @@ def test(config: Config, checkpoint: str, domains: Domains, protocol: str | None
     }
     runner._test_loop = next(iter(loops.values()))
     runner.call_hook('before_run')
-    runner.load_or_resume()
-    results = _heading(runner, checkpoint, protocol, loops)
+    _load(runner, checkpoint, ensemble)
+    results = _heading(runner, checkpoint, protocol) | {'ensemble': list(ensemble)}
     descriptions = {name: describe(dataset) for name, dataset in datasets.items()}
     done = _finished_before(runner, results, descriptions)
-    require_sound([dataset for name, dataset in datasets.items() if name not in done])
+    require_sound(
+        [dataset for name, dataset in datasets.items() if name not in done], runner.logger
+    )
 
     for name, loop in loops.items():
         if name in done:
@@ -91,14 +101,14 @@ def test(config: Config, checkpoint: str, domains: Domains, protocol: str | None
 
 
 def _set_protocol(config: Config, domains: Domains, protocol: str | None) -> str:
-    metrics = hierarchy_metrics(config)
+    metrics = [part for part in nodes(config.test_evaluator) if part.get('type') in _OWN_METRICS]
     parts = metrics + [part for part in nodes(domains) if str(part.get('type')).lower() in BY_NAME]
     stated = (part['protocol'] for part in parts if 'protocol' in part)
     protocol = protocol or next(stated, 'standard')
     for part in parts:
         part['protocol'] = protocol
-    for metric in metrics:
-        metric.setdefault('keep_worst', _WORST_IMAGES)
+    for metric in hierarchy_metrics(config):
+        metric.setdefault('keep_worst', WORST_IMAGES)
     if protocol != 'standard' and not metrics:
         raise InputError('--protocol needs a HierarchyMetric in test_evaluator: add --hierarchy')
     return protocol
@@ -116,18 +126,26 @@ def _loop(runner: Runner, name: str, dataset: Any, domains: int) -> Any:
     return runner.build_test_loop(config['test_cfg'])
 
 
-def _hierarchy_metric(loop: Any) -> HierarchyMetric | None:
-    return next((m for m in loop.evaluator.metrics if isinstance(m, HierarchyMetric)), None)
+def _load(runner: Runner, checkpoint: str, ensemble: Sequence[str]) -> None:
+    model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+    if ensemble and not hasattr(model, 'ensemble_with'):
+        raise InputError('--ensemble is for horizon models')
+    others = []
+    for file in ensemble:
+        runner.load_checkpoint(file)
+        others.append(copy.deepcopy(model))
+    runner.load_checkpoint(checkpoint)
+    if others:
+        model.ensemble_with(others)
 
 
-def _heading(runner: Runner, checkpoint: str, protocol: str, loops: dict) -> dict[str, Any]:
+def _heading(runner: Runner, checkpoint: str, protocol: str) -> dict[str, Any]:
     config = runner.cfg
     libraries = (mmseg_hyp, mmseg, mmengine, mmcv, torch)
     versions = {library.__name__: str(library.__version__) for library in libraries}
-    metric = _hierarchy_metric(runner.test_loop)
     settings = [
         versions,
-        metric and metric.hierarchy,
+        [getattr(metric, 'hierarchy', None) for metric in runner.test_evaluator.metrics],
         *(config.get(key) for key in ('model', 'test_cfg', 'test_evaluator', 'custom_hooks')),
         [dataset['pipeline'] for dataset in datasets_of(config, 'test')],
     ]
@@ -171,25 +189,11 @@ def _finished_before(
 def _entries(runner: Runner, name: str, entry: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """The entries of the domain that has just run: its own, and one for each subset."""
     entries = {name: entry}
-    metric = _hierarchy_metric(runner.test_loop)
-    if metric is None or not dist.is_main_process():
-        return entries
-    dataset = runner.test_dataloader.dataset
-    folder = Path(runner.log_dir, 'worst', result_files.slug(name))
-    entry['levels'] = metric.levels
-    colours = node_colours(metric.hierarchy, dataset.metainfo['palette'])
-    for level, own in zip(metric.levels.values(), colours, strict=True):
-        level['colours'] = own
-    entry['worst'] = save_panels(metric.worst, colours, folder, Path(runner.work_dir))
-    for subset, paths in subsets_of(dataset).items():
-        images = [image for image in metric.images if image.path in paths]
-        if any(image.accuracy is not None for image in images):
-            levels = metric.score(images)
-            entries[f'{name}/{subset}'] = {
-                'part_of': name,
-                'images': len(images),
-                'metrics': flat_metrics(levels),
-                'levels': levels,
-            }
-    metric.images = []
+    folder = Path(runner.log_dir, 'pictures', result_files.slug(name))
+    for metric in runner.test_evaluator.metrics if dist.is_main_process() else ():
+        fields, subsets = details(
+            metric, runner.test_dataloader.dataset, folder, Path(runner.work_dir)
+        )
+        entry.update(fields)
+        entries.update({f'{name}/{key}': {'part_of': name, **own} for key, own in subsets.items()})
     return entries

@@ -5,8 +5,8 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 from torch.utils.data import Subset
 
-from mmseg_hyp.datasets.checking import require_sound
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes, require
 
 _SMOKE_ITERATIONS = 3
@@ -33,7 +33,7 @@ def train(config: Config, amp: bool = False, smoke: bool = False) -> None:
     runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
 
     loaders = [runner.train_dataloader, *([runner.val_dataloader] if runner.val_loop else [])]
-    require_sound([loader.dataset for loader in loaders])
+    require_sound([loader.dataset for loader in loaders], runner.logger)
     if smoke and runner.val_loop:
         dataset = runner.val_dataloader.dataset
         few = Subset(dataset, range(len(dataset))[:_SMOKE_VALIDATION_IMAGES])

@@ -1,4 +1,4 @@
-_base_ = '../runtime.py'
+_base_ = '../segmentation.py'
 
 train_dataloader = dict(
     # The batch is global. A batch_size, which counts images per rank, would override it.

@@ -1,0 +1,65 @@
+"""Regression by classification: predict a distribution over bins in place of one number.
+
+These are plain tensor functions, and importing them loads nothing of OpenMMLab. K bins lie along
+``dim``; a result for each sample has the input's shape without that dimension. Equation numbers
+are those of "Hinge-Wasserstein".
+
+Example:
+    >>> import torch
+    >>> edges = uniform_edges(0, 4, 4)
+    >>> probs = torch.tensor([0.1, 0.5, 0.05, 0.35])
+    >>> target = dirac_target(bin_indices(torch.tensor(1.7), edges), 4)
+    >>> hinge_wasserstein(probs, target, hinge=0.08)
+    tensor(0.7887)
+    >>> decode(probs, edges)
+    tensor(1.5000)
+"""
+
+from mmseg_hyp.rbc.bins import bin_centres, bin_indices, quantile_edges, uniform_edges
+from mmseg_hyp.rbc.decoding import decode, top_modes
+from mmseg_hyp.rbc.distributions import (
+    apply_hinge,
+    below_hinge,
+    entropy,
+    inverse_maximum,
+    log_normalise,
+    normalise,
+    variance,
+)
+from mmseg_hyp.rbc.losses import (
+    cross_entropy,
+    crps,
+    hinge_wasserstein,
+    nll,
+    point_wasserstein,
+    wasserstein,
+)
+from mmseg_hyp.rbc.sparsification import ause, sparsification_curves
+from mmseg_hyp.rbc.targets import dirac_target, gaussian_target, mixture_target
+
+__all__ = [
+    'apply_hinge',
+    'ause',
+    'below_hinge',
+    'bin_centres',
+    'bin_indices',
+    'cross_entropy',
+    'crps',
+    'decode',
+    'dirac_target',
+    'entropy',
+    'gaussian_target',
+    'hinge_wasserstein',
+    'inverse_maximum',
+    'log_normalise',
+    'mixture_target',
+    'nll',
+    'normalise',
+    'point_wasserstein',
+    'quantile_edges',
+    'sparsification_curves',
+    'top_modes',
+    'uniform_edges',
+    'variance',
+    'wasserstein',
+]

@@ -1,0 +1,69 @@
+"""K bins, given by K + 1 rising edges. Bin k holds edge k <= value < edge k + 1.
+
+An open end has an infinite outer edge. Edges are a plain tensor: keep them in a buffer, and
+checkpoints store them.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmseg_hyp.errors import InputError
+
+#: The index of a value that is NaN or infinite. Targets give it no mass.
+NO_BIN = -1
+
+
+def uniform_edges(low: float, high: float, count: int, open_ends: bool = False) -> Tensor:
+    """Divide a range equally. With ``open_ends``, the two end bins reach to infinity."""
+    return _finish(torch.linspace(low, high, max(count, 0) + 1, dtype=torch.float64), open_ends)
+
+
+def quantile_edges(values: Tensor, count: int, open_ends: bool = True) -> Tensor:
+    """Make bins that hold equal shares of the finite ``values``."""
+    finite = values[values.isfinite()].detach().double().cpu().numpy()
+    if not len(finite):
+        raise InputError('quantile bins need finite values, and there are none')
+    edges = torch.from_numpy(np.quantile(finite, np.linspace(0, 1, max(count, 0) + 1)))
+    try:
+        return _finish(edges, open_ends).to(values.device)
+    except InputError as error:
+        raise InputError(f'{error}. Too many values are equal: use fewer bins') from None
+
+
+def _finish(edges: Tensor, open_ends: bool) -> Tensor:
+    if open_ends:
+        edges[0], edges[-1] = -math.inf, math.inf
+    return checked_edges(edges.float())
+
+
+def checked_edges(edges: Tensor) -> Tensor:
+    """Return ``edges`` if they make at least two bins."""
+    if edges.ndim != 1 or len(edges) < 3:
+        raise InputError(f'at least 2 bins, and so 3 edges, are needed; got {edges.numel()} edges')
+    if not (rising := edges.diff() > 0).all():
+        at = int(rising.logical_not().nonzero()[0])
+        raise InputError(
+            f'bin edges must rise, but edges {at} and {at + 1} are {edges[at]:g} and '
+            f'{edges[at + 1]:g}'
+        )
+    return edges
+
+
+def bin_indices(values: Tensor, edges: Tensor) -> Tensor:
+    """Each value's bin. A value beyond a closed end gets the end bin; a non-finite one gets -1."""
+    indices = torch.bucketize(values.contiguous(), edges[1:-1], right=True)
+    return indices.masked_fill(~values.isfinite(), NO_BIN)
+
+
+def bin_centres(edges: Tensor) -> Tensor:
+    """The value that each bin stands for: its midpoint, or its finite edge if it is open.
+
+    Example:
+        >>> bin_centres(uniform_edges(0, 8, 4, open_ends=True))
+        tensor([2., 3., 5., 6.])
+    """
+    left, right = edges[:-1], edges[1:]
+    return (left.where(left.isfinite(), right) + right.where(right.isfinite(), left)) / 2

@@ -1,0 +1,1 @@
+"""Horizon lines: a distribution over the slope alpha, and one over the offset rho."""
