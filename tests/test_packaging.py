@@ -7,7 +7,8 @@ from tests.helpers import REPOSITORY, run
 
 def test_the_mathematics_and_the_reports_load_nothing_of_openmmlab():
     modules = (
-        'geometry', 'rbc',
+        'geometry',
+        'rbc',
         'hierarchy',
         'evaluation',
         'models.hssn_losses',

@@ -77,8 +77,8 @@ def _cdf_gap(probs: Tensor, target: Tensor, dim: int) -> Tensor:
 
 def _check_bins(probs: Tensor, target: Tensor, dim: int) -> None:
     """Broadcasting would take labels, or a target along another dimension, without a word."""
-    last = dim - probs.ndim if dim >= 0 else dim
-    if (dim >= 0 and target.ndim != probs.ndim) or target.shape[last:][:1] != (probs.shape[dim],):
+    aligned = target.ndim == probs.ndim if dim >= 0 else target.ndim >= -dim
+    if not aligned or target.shape[dim] != probs.shape[dim]:
         raise InputError(
             f'target must be a distribution over the {probs.shape[dim]} bins along dimension '
             f'{dim} of {tuple(probs.shape)}, got shape {tuple(target.shape)}: see dirac_target'

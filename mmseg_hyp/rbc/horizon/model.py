@@ -61,7 +61,7 @@ class HorizonHead(nn.Module):
         check_decoding(decoding)
         self.grid, self.normalisation, self.decoding = grid, normalisation, decoding
         self.register_buffer('edges', torch.stack([_edges(alpha, bins), _edges(rho, bins)]))
-        self._stated_edges = self.edges.nan_to_num(0)
+        self._stated_edges = self.edges.masked_fill(self.edges.isnan(), 0)  # NaN equals nothing
         self.linear = nn.Linear(in_channels * grid**2, len(PARAMETERS) * bins)
         self.criterion = MODELS.build(loss)
 
