@@ -163,7 +163,7 @@ def test_lines_are_learned_scored_by_subset_and_pictured(checkpoints, tmp_path):
     auc = 100 * np.mean([max(0, 1 - 4 * error) for error in errors[1::2]])
     assert domains['lines/ambiguous']['metrics']['AUC'] == pytest.approx(auc)
     page = (tmp_path / 'report.html').read_text()
-    assert (page.count('data:image/jpeg'), page.count('<polyline')) == (6, 2 * (3 + 2))
+    assert (page.count('data:image/jpeg'), page.count('<polyline')) == (6, 2 * (3 * 3 + 4))
     assert len(list((tmp_path / 'shown').iterdir())) == 16
     assert 'alpha CRPS' in (tmp_path / 'tables.md').read_text()
 

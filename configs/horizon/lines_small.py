@@ -25,6 +25,11 @@ val_dataloader = dict(num_workers=0, dataset=small)
 test_dataloader = dict(num_workers=0, dataset=small)
 
 train_cfg = dict(max_epochs=20, val_interval=20)
-optim_wrapper = dict(type='OptimWrapper', optimizer=dict(lr=3e-3))
+optim_wrapper = dict(
+    type='OptimWrapper',
+    optimizer=dict(lr=3e-3),
+    # At the backbone's rate, W1 drives many bins to zero for good (chosen on `val`, for plain W1).
+    paramwise_cfg=dict(custom_keys={'head': dict(lr_mult=0.03)}),
+)
 param_scheduler = dict(_delete_=True, type='CosineAnnealingLR', by_epoch=False)
 default_hooks = dict(logger=dict(interval=100), checkpoint=dict(interval=10, save_best=None))

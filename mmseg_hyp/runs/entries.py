@@ -77,11 +77,13 @@ def _horizons(
         return entries
 
     subsets = {
-        name: {'images': len(images), 'metrics': metric.score(images), 'examples': examples(images)}
+        name: {
+            'images': len(images),
+            'metrics': metric.score(images),
+            'curves': metric.curves(images),
+            'examples': examples(images),
+        }
         for name, images in _by_subset(metric.images, dataset).items()
     }
-    fields = {
-        'curves': metric.curves(metric.images),
-        'examples': [] if subsets else examples(metric.images),
-    }
-    return fields, subsets
+    shown = [] if subsets else examples(metric.images)
+    return {'curves': metric.curves(metric.images), 'examples': shown}, subsets
