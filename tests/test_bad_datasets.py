@@ -152,3 +152,13 @@ def test_the_command_lists_every_problem_at_once(tmp_path, capsys):
     printed = json.loads(capsys.readouterr().out)
     assert len(printed.pop('problems')) == 3
     assert printed == {'images': 1, 'pixels': count(blocks()[2:])}
+
+
+def test_idd_takes_in_neither_a_neighbour_nor_a_copy(tmp_path):
+    write('idd', tmp_path / 'idd')
+    for _, label in write('cityscapes', tmp_path / 'cityscapes'):
+        name = label.name.replace('labelIds.png', 'polygons.json')
+        formats.polygons(blocks(1)[0][1], label.with_name(name))
+    assert survey('idd', tmp_path).pixels == count(blocks())
+    write('idd merged', tmp_path / 'merged')
+    assert 'more than once' in only_problem('idd', tmp_path)

@@ -197,6 +197,8 @@ def test_idd_polygons_follow_the_devkit(tmp_path):
         box('ground', 95),
         box('spaceship', 95),
         {'label': 'bus', 'polygon': []},
+        {'label': 'bus', 'polygon': None},
+        {'deleted': 1},
         {'label': 'bus', 'polygon': [[0, 0], [95, 63]]},
     ]
     label.write_text(json.dumps({'imgWidth': 96, 'imgHeight': 64, 'objects': objects}))

@@ -10,7 +10,7 @@ from mmseg.registry import MODELS
 
 from mmseg_hyp import rbc
 from mmseg_hyp.rbc.horizon import geometry
-from mmseg_hyp.rbc.horizon.datasets import HLW
+from mmseg_hyp.rbc.horizon.datasets import HLW, Lines
 from mmseg_hyp.rbc.horizon.metric import HorizonMetric
 from mmseg_hyp.rbc.horizon.transforms import SquareView
 from tests.helpers import REPOSITORY, command, options, results_in, run
@@ -53,6 +53,7 @@ def checkpoints(tmp_path_factory):
     folders = [tmp_path_factory.mktemp('lines') for _ in range(2)]
     for seed, folder in enumerate(folders):
         flags = options(train_cfg__max_epochs=2, randomness__seed=seed, **FEW)
+        flags.append('optim_wrapper.paramwise_cfg.custom_keys.head.lr_mult=1')
         assert command('train', SMALL, '--work-dir', folder, *flags) == 0
     return [folder / 'epoch_2.pth' for folder in folders]
 
@@ -219,3 +220,14 @@ def test_hlw_trains_on_two_ranks_with_bins_fitted_to_its_augmented_labels(tmp_pa
         (root / 'images/site' / name).unlink()
     assert command('train', config, *flags) == 1
     assert capsys.readouterr().err.count('is missing') == 4  # in train, and in val
+
+
+def test_a_resumed_epoch_has_the_same_order(tmp_path, monkeypatch):
+    order, load = [], Lines.load_image
+    monkeypatch.setattr(Lines, 'load_image', lambda *a: order.append(a[1]['img_path']) or load(*a))
+    changes = dict(train_cfg__max_epochs=2, default_hooks__checkpoint__interval=1, **FEW)
+    flags = ['--work-dir', tmp_path, *options(train_dataloader__dataset__count=20, **changes)]
+    assert command('train', SMALL, *flags) == 0
+    assert command('train', SMALL, '--resume', *flags, f'load_from={tmp_path}/epoch_1.pth') == 0
+    first, second, again = np.reshape([name for name in order if 'train' in name], (3, 40)).tolist()
+    assert first != second == again

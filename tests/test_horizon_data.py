@@ -81,9 +81,9 @@ def test_a_flip_negates_alpha_and_the_papers_formula_holds(tmp_path):
         assert labels[1].isnan().all()
 
 
-@pytest.mark.parametrize('size', [33, 224])
-def test_synthetic_images_show_their_labelled_lines(size):
-    dataset = Lines('test', size, count=5, pipeline=[SquareView(size)])
+@pytest.mark.parametrize(('shape', 'size'), [(33, 33), (224, 224), ((64, 96), 64)])
+def test_synthetic_images_show_their_labelled_lines(shape, size):
+    dataset = Lines('test', shape, count=5, pipeline=[SquareView(size)])
     for index in range(10):
         item = dataset[index]
         labels = [
@@ -167,6 +167,8 @@ def test_metadata_as_people_save_it(tmp_path, text):
         (ROWS + 'a/1.jpg,1,2,3,4\n', 'row 3 gives a/1.jpg another horizon'),
         ('a.jpg;-5.000;1,5;5.000;2\n', 'row 1 .* thousands'),
         ('a.jpg,"-5,000",1,"5,000",2\n', 'row 1 .* thousands'),
+        ('a.jpg\t-5,000\t445\t5,000\t-62\n', 'row 1 .* thousands'),
+        ('name,x1,y1,x2,y2,height,width\na.jpg,1,2,3,4,5,6', 'row 1 .* must be x1, y1, x2, y2'),
         ('name,x1,x2,y1,y2\n' + ROWS, 'row 1 .* must be x1, y1, x2, y2'),
     ],
 )

@@ -51,3 +51,9 @@ def test_the_wheel_holds_the_command_the_data_and_the_configs(tmp_path, streets)
     )
     assert str(tmp_path / 'site') in output
     assert (tmp_path / 'work_dirs/flat_hyp_tiny/smoke/iter_3.pth').is_file()
+
+
+def test_labels_are_read_without_opencv():
+    """Threads read them before workers are forked, which OpenCV's locks do not survive."""
+    program = 'import sys, mmseg_hyp.datasets.samples; print("cv2" in sys.modules)'
+    assert run(sys.executable, '-c', program).strip() == 'False'

@@ -172,6 +172,13 @@ def test_quantile_bins_hold_equal_shares():
     assert rbc.bin_indices(values[:1000], edges).bincount().tolist() == [100] * 10
 
 
+def test_quantile_edges_are_numpys_and_rise_through_ties():
+    values = torch.randn(57)
+    expected = np.quantile(values, np.linspace(0, 1, 9))
+    assert rbc.quantile_edges(values, 8, False).tolist() == pytest.approx(expected, abs=1e-6)
+    assert (rbc.quantile_edges(torch.tensor([0.0] * 90 + [1, 2]), 100).diff() > 0).all()
+
+
 def test_a_mixture_adds_its_gaussians_and_then_normalises():
     bumps = 3 * stats.norm.pdf(range(20), 0, 2) + stats.norm.pdf(range(20), 12, 2)
     target = rbc.mixture_target(torch.tensor([0, 12, -1]), 20, 2, torch.tensor([3.0, 1, 5]))
@@ -221,7 +228,7 @@ def test_ause_matches_a_plain_loop(count):
         (lambda: rbc.crps(torch.eye(4), EXAMPLE, dim=-2), 'distribution over the 4 bins'),
         (lambda: rbc.dirac_target(EXAMPLE, 4), 'bin_indices'),
         (lambda: rbc.uniform_edges(1, 0, 4), 'must rise'),
-        (lambda: rbc.quantile_edges(torch.ones(9), 4), 'fewer bins'),
+        (lambda: rbc.quantile_edges(torch.ones(9), 4), '2 distinct'),
         (lambda: rbc.decode(EXAMPLE, EDGES), 'need 5 edges'),
         (lambda: rbc.normalise(EXAMPLE, 'sigmoid'), 'softplus or softmax'),
         (lambda: rbc.ause([1, math.nan], [1, 2]), 'finite'),

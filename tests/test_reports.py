@@ -170,3 +170,10 @@ def test_the_page_works_alone_in_a_browser(tested, tmp_path):
         assert each('html', 'element.scrollWidth <= innerWidth') == [True]
         assert window.execute_script('return performance.getEntriesByType("resource")') == []
         assert window.get_log('browser') == []
+
+
+def test_runs_under_different_trees_are_not_ranked(tested):
+    for name in ('report.html', 'tables.md', 'tables.tex'):
+        text = (tested / name).read_text()
+        assert 'different hierarchies' in text
+        assert not any(bold in text for bold in (' best"', '**', 'textbf'))

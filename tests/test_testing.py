@@ -197,6 +197,7 @@ def test_a_flat_model_is_scored_under_any_tree(trained, streets, tmp_path):
         (['--domains', 'cityscapes:validation'], 'split must be one of'),
         (['--domains', 'cityscapes', 'acdc/hail'], 'it has fog, night'),
         (['--domains', 'cityscapes', 'idd'], 'no folder data/idd'),
+        (['--domains', 'cityscapes', 'acdc/fog', 'acdc'], 'scores acdc/fog too'),
         (['--domains', 'idd'], '--data-root is for cityscapes'),
         (['--hierarchy', 'nowhere.yaml'], 'neither a file nor a preset'),
         (['--launcher', 'pytorch'], 'needs torchrun'),
@@ -218,3 +219,17 @@ def test_a_missing_config_or_checkpoint_is_named(capsys):
     assert 'did you mean configs/flat_hyp_deeplabv3plus_r101.py' in capsys.readouterr().err
     assert command('test', TINY, 'nowhere.pth') == 1
     assert 'no checkpoint file nowhere.pth' in capsys.readouterr().err
+
+
+def test_a_stock_dataset_without_its_converted_labels_is_told_the_cure(streets, tmp_path, capsys):
+    config = tmp_path / 'stock.py'
+    config.write_text(STOCK % "dict(mode='whole')")
+    assert command('train', config, '--data-root', streets, '--work-dir', tmp_path, '--smoke') == 1
+    assert '--domains cityscapes=' in capsys.readouterr().err
+
+
+def test_the_config_that_training_saved_tests_the_model_and_stays_as_it_is(trained):
+    saved = trained.with_name(TINY.name)
+    before = saved.read_text()
+    assert command('test', saved, trained, '--protocol', 'paper') == 0
+    assert saved.read_text() == before

@@ -170,3 +170,18 @@ def test_the_papers_model_trains_through_nccl_with_amp(streets, tmp_path, method
     subprocess.run([*launch, REPOSITORY / 'tools/train.py', config, *flags], check=True)
     state = load(str(tmp_path / 'iter_3.pth'))['state_dict']
     assert all(tensor.isfinite().all() for tensor in state.values())
+
+
+def test_resume_prefers_the_runs_own_checkpoint_to_the_one_that_started_it(
+    plain, streets, trained, tmp_path
+):
+    flags = [plain, '--data-root', streets, '--work-dir', tmp_path, *options(load_from=trained)]
+    assert command('train', *flags, 'train_cfg.max_iters=2') == 0
+    assert command('train', '--resume', *flags, 'train_cfg.max_iters=4') == 0
+    assert sorted(path.name for path in tmp_path.glob('*.pth')) == ['iter_2.pth', 'iter_4.pth']
+
+
+def test_a_head_with_too_few_classes_is_refused(streets, tmp_path, capsys):
+    flags = ['--data-root', streets, '--work-dir', tmp_path]
+    assert command('train', TINY, *flags, *options(model__decode_head__num_classes=5)) == 1
+    assert 'num_classes is 5' in capsys.readouterr().err

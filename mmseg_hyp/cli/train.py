@@ -26,5 +26,5 @@ def run(args: argparse.Namespace) -> None:
     config = config_from(args)
     if args.smoke and not args.work_dir:
         config.work_dir = str(Path(config.work_dir, 'smoke'))
-    config.resume = args.resume or config.get('resume', False)
+    config.resume = args.resume
     train(config, amp=args.amp, smoke=args.smoke)

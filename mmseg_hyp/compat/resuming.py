@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mmengine.dataset import InfiniteSampler
-from mmengine.runner import IterBasedTrainLoop
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 from torch.utils.data import DataLoader, IterableDataset
 
 from mmseg_hyp.compat._wrapping import wrap
@@ -18,14 +18,13 @@ from mmseg_hyp.compat._wrapping import wrap
 
 def apply() -> None:
     wrap(IterBasedTrainLoop, 'run', _run)
+    wrap(EpochBasedTrainLoop, 'run', _run_epochs)
 
 
 def _run(original: Callable[..., Any], loop: IterBasedTrainLoop) -> Any:
     loader = loop.dataloader
     if loop.iter > 0 and not isinstance(loader.dataset, IterableDataset):
-        sampler = getattr(loader.batch_sampler, 'sampler', None)
-        if _takes_runner_seed(loop.runner) and sampler is not None:
-            sampler.seed = loop.runner.seed
+        sampler = _reseeded_sampler(loop)
         if isinstance(sampler, InfiniteSampler):  # prefetching has drawn from it already
             sampler.indices = sampler._indices_of_rank()
         loop.dataloader_iterator = loader._iterator = None  # ends the prefetching workers
@@ -33,6 +32,19 @@ def _run(original: Callable[..., Any], loop: IterBasedTrainLoop) -> Any:
         blanks = itertools.repeat(None, loop.iter)
         loop.dataloader_iterator = itertools.chain(blanks, _skipping(loader, sampler, loop.iter))
     return original(loop)
+
+
+def _run_epochs(original: Callable[..., Any], loop: EpochBasedTrainLoop) -> Any:
+    if loop.iter > 0:
+        _reseeded_sampler(loop)
+    return original(loop)
+
+
+def _reseeded_sampler(loop: Any) -> Any:
+    sampler = getattr(loop.dataloader.batch_sampler, 'sampler', None)
+    if _takes_runner_seed(loop.runner) and sampler is not None:
+        sampler.seed = loop.runner.seed
+    return sampler
 
 
 def _takes_runner_seed(runner: Any) -> bool:

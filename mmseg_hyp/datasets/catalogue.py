@@ -1,7 +1,9 @@
 """The datasets. ``docs/data.md`` shows each layout and gives the source of each mapping."""
 
 import dataclasses
+import filecmp
 import re
+from pathlib import Path
 from typing import ClassVar
 
 from mmseg_hyp.datasets.base import StreetScenes
@@ -12,6 +14,7 @@ from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.errors import InputError
 
 _LEFT_IMAGES = 'leftImg8bit/{split}/*_leftImg8bit.png'
+_CITYSCAPES_FRAME = re.compile(r'[a-z]_\d{6}_\d{6}$')
 _FINE = 'gtFine/{split}/*_gtFine_'
 
 
@@ -59,14 +62,26 @@ class IDD(StreetScenes):
 
     def list_files(self) -> Listing:
         listing = super().list_files()
-        # Cityscapes has polygons at the same paths, and most names are shared.
-        if all(re.search(r'[a-z]_\d{6}_\d{6}$', key.name) for key in listing.paired):
+        # Cityscapes has polygons at the same paths, under much the same class names.
+        images, labels = (
+            {key: path for key, path in files.items() if not _CITYSCAPES_FRAME.search(key.name)}
+            for files in (listing.images, listing.labels)
+        )
+        own = Listing(listing.layout, images, labels)
+        if not own:
             raise InputError(
                 f'{self.root} looks like Cityscapes ({listing.images[listing.paired[0]].name}), '
                 'where IDD has names like 005506_leftImg8bit.png: name that dataset, or another '
                 'folder'
             )
-        return listing
+        seen: dict[tuple[str, ...], Path] = {}
+        for path in images.values():
+            first = seen.setdefault(path.parts[-2:], path)
+            if first != path and filecmp.cmp(first, path):
+                raise InputError(
+                    f'{self.root} holds IDD more than once ({first} and {path}): name one copy'
+                )
+        return own
 
     def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
         if listing.layout.table != 'idd':

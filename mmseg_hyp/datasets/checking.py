@@ -46,6 +46,8 @@ def inspect(dataset: StreetScenes) -> Findings:
     share = dataset.samples[rank::ranks]
     own = Findings()
     title = f'Checking {type(dataset).__name__} {dataset.split}'
+    # These threads must not call OpenCV. It takes a global lock as a thread ends, which is after
+    # the join, and a data-loader worker that is forked just then hangs for good.
     with ThreadPoolExecutor(_THREADS) as pool:
         results = pool.map(_inspect_sample, share)
         for result in tqdm(results, title, len(share), disable=rank > 0, delay=2, leave=False):

@@ -10,7 +10,6 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from mmseg_hyp.errors import InputError
@@ -48,9 +47,9 @@ class LabelTable:
     def map(self, ids: np.ndarray) -> np.ndarray:
         """Turn an (H, W) array of ids into uint8 class indices."""
         if ids.dtype == np.uint8 or 0 <= ids.min() <= ids.max() <= IGNORED:
-            labels = cv2.LUT(ids.astype(np.uint8, copy=False), _look_up(self))
-            if not (labels == _UNKNOWN).any():
-                return labels
+            labels = bytearray(ids.astype(np.uint8, copy=False).data).translate(_look_up(self))
+            if _UNKNOWN not in labels:
+                return np.frombuffer(labels, np.uint8).reshape(ids.shape)
         unknown = [str(value) for value in np.unique(ids) if value not in self.by_id]
         raise InputError(
             f'holds ids that the {self.name} table lacks ({", ".join(unknown[:5])}): use the '
@@ -80,7 +79,5 @@ def _columns(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
 
 
 @functools.cache
-def _look_up(table: LabelTable) -> np.ndarray:
-    look_up = np.full(256, _UNKNOWN, np.uint8)
-    look_up[list(table.by_id)] = list(table.by_id.values())
-    return look_up
+def _look_up(table: LabelTable) -> bytes:
+    return bytes(table.by_id.get(value, _UNKNOWN) for value in range(256))

@@ -80,8 +80,9 @@ class PolygonLabel(IdLabel):
         document = json.loads(self.path.read_bytes())
         polygons = []
         for item in document['objects']:
-            name, points = item['label'], item['polygon']
+            points = item.get('polygon') or ()
             if len(points) >= 3 and not item.get('deleted'):
+                name = item['label']
                 known = name if name in self.table.by_name else str(name).removesuffix('group')
                 polygons.append((known, [(x, y) for x, y in points]))
         return (int(document['imgWidth']), int(document['imgHeight'])), polygons

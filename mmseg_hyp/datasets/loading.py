@@ -9,7 +9,7 @@ from typing import Any
 
 import cv2
 
-from mmseg_hyp.datasets.samples import halve
+from mmseg_hyp.datasets.samples import half
 
 
 def with_sample_steps(pipeline: Sequence[Any]) -> list[Any]:
@@ -36,6 +36,7 @@ def load_label(results: dict[str, Any]) -> dict[str, Any]:
 
 def size_image(results: dict[str, Any]) -> dict[str, Any]:
     if results['sample'].halved:
-        results['img'] = halve(results['img'], cv2.INTER_LINEAR)
+        height, width = results['img'].shape[:2]
+        results['img'] = cv2.resize(results['img'], (half(width), half(height)))
         results['img_shape'] = results['ori_shape'] = results['img'].shape[:2]
     return results

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -57,10 +56,12 @@ class Sample:
                 f'{self.image} has an EXIF rotation ({orientation}), and nothing tells whether '
                 'its label does too: turn the pixels to match the label, and remove the tag'
             )
-        return halve(labels, cv2.INTER_NEAREST) if self.halved else labels
+        if self.halved:
+            rows, columns = (np.arange(half(side)) * side // half(side) for side in labels.shape)
+            labels = labels[rows].take(columns, axis=1)
+        return labels
 
 
-def halve(pixels: np.ndarray, interpolation: int) -> np.ndarray:
-    """Resize (H, W, ...) to half the height and width, rounded down."""
-    size = (max(pixels.shape[1] // 2, 1), max(pixels.shape[0] // 2, 1))
-    return cv2.resize(pixels, size, interpolation=interpolation)
+def half(side: int) -> int:
+    """An image's height or width after halving."""
+    return max(side // 2, 1)

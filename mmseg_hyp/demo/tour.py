@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import Hook
-from mmengine.registry import HOOKS
 from mmengine.runner import Runner, find_latest_checkpoint
 from tqdm import tqdm
 
 from mmseg_hyp.demo.scenes import WEATHER, write_scenes
-from mmseg_hyp.runs.configs import add_hook, load_config, shipped_configs
+from mmseg_hyp.runs.configs import load_config, shipped_configs
 from mmseg_hyp.runs.testing import test
 from mmseg_hyp.runs.training import train
 
@@ -18,7 +17,6 @@ _TRAIN_SEEDS = range(300)
 _TEST_SEEDS = range(1000, 1040)
 
 
-@HOOKS.register_module()
 class ProgressBarHook(Hook):
     """One line of progress, for a run whose log is silenced."""
 
@@ -48,8 +46,7 @@ def run_demo(work_dir: Path, options: dict[str, Any] | None = None) -> None:
     path = shipped_configs() / 'synthetic' / 'flat_hyp_tiny.py'
     print('2/3 Training a small Flat-Hyp model on the clear ones', flush=True)
     config = load_config(path, settings, str(data / 'clear'))
-    add_hook(config, type='ProgressBarHook')
-    train(config)
+    train(config, hooks=[ProgressBarHook()])
 
     print('3/3 Testing on unseen synthetic scenes: clear, in fog and at night', flush=True)
     config = load_config(path, settings)

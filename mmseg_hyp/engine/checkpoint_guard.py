@@ -73,6 +73,9 @@ class CheckpointGuard(Hook):
 
     def before_train(self, runner: Runner) -> None:
         if classes := _classes(runner.train_dataloader):
+            count = getattr(_unwrapped(runner.model), 'num_classes', len(classes))
+            if count < len(classes):
+                raise InputError(f'num_classes is {count}, but the dataset has {len(classes)}')
             for module in runner.model.modules():
                 tree = getattr(module, 'hierarchy', None)
                 if tree and any(_class_problems(tree.classes, classes)):

@@ -22,15 +22,17 @@ def uniform_edges(low: float, high: float, count: int, open_ends: bool = False) 
 
 
 def quantile_edges(values: Tensor, count: int, open_ends: bool = True) -> Tensor:
-    """Make bins that hold equal shares of the finite ``values``."""
+    """Make bins that hold equal shares of the finite ``values``, as far as ties allow.
+
+    The cumulative distribution is interpolated between distinct values, so edges always rise.
+    """
     finite = values[values.isfinite()].detach().double().cpu().numpy()
-    if not len(finite):
-        raise InputError('quantile bins need finite values, and there are none')
-    edges = torch.from_numpy(np.quantile(finite, np.linspace(0, 1, max(count, 0) + 1)))
-    try:
-        return _finish(edges, open_ends).to(values.device)
-    except InputError as error:
-        raise InputError(f'{error}. Too many values are equal: use fewer bins') from None
+    distinct, repeats = np.unique(finite, return_counts=True)
+    if len(distinct) < 2:
+        raise InputError(f'quantile bins need 2 distinct finite values, got {len(distinct)}')
+    ranks = repeats.cumsum() - repeats / 2
+    edges = np.interp(np.linspace(ranks[0], ranks[-1], max(count, 0) + 1), ranks, distinct)
+    return _finish(torch.from_numpy(edges), open_ends).to(values.device)
 
 
 def _finish(edges: Tensor, open_ends: bool) -> Tensor:

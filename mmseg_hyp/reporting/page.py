@@ -14,6 +14,8 @@ from mmseg_hyp.reporting import panels, summary
 from mmseg_hyp.reporting.paper_tables import best_score
 from mmseg_hyp.reporting.results import (
     Run,
+    caveats,
+    differences,
     domain_names,
     level_names,
     metric_keys,
@@ -57,7 +59,7 @@ def render_page(runs: Sequence[Run]) -> str:
         levels=level_names(runs),
         protocol=protocol_note(runs),
         units=units_note(runs),
-        unfinished=summary.unfinished(runs),
+        caveats=caveats(runs),
     )
 
 
@@ -71,7 +73,7 @@ def _columns(runs: Sequence[Run]) -> dict[str, list[str]]:
 
 def _best(runs: Sequence[Run], domain: str, key: str) -> float | None:
     scores = [run.domains[domain]['metrics'].get(key) for run in runs if domain in run.domains]
-    return best_score(key, scores)
+    return None if differences(runs, domain) else best_score(key, scores)
 
 
 def _scored_on(runs: Sequence[Run], domain: str, level: str) -> list[tuple[Run, dict[str, Any]]]:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 from mmseg_hyp.reporting.results import (
     Run,
+    caveats,
+    differences,
     domain_names,
     level_names,
     metric_keys,
@@ -75,14 +77,16 @@ def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
             rows: dict[str, list[tuple[str, bool]]] = {method: [] for method, _ in found}
             for key, network in columns:
                 scores = [found.get((row, network), {}).get(key) for row in rows]
-                best = best_score(key, scores)
+                best = None if differences(runs, domain) else best_score(key, scores)
                 for row, score in zip(rows.values(), scores, strict=True):
                     row.append(('-', False) if score is None else (f'{score:.2f}', score == best))
             blocks[domain] = rows
         depth = 3 if len(networks) > 1 else 2
         heads = [(*headings[key], network)[:depth] for key, network in columns]
         about = [title, *filter(None, networks if depth == 2 else ()), protocol_note(runs)]
-        yield _Table(f'{", ".join(about)}, {units_note(runs)}.', heads, blocks)
+        yield _Table(
+            ' '.join([f'{", ".join(about)}, {units_note(runs)}.', *caveats(runs)]), heads, blocks
+        )
 
 
 def _rows(

@@ -143,6 +143,40 @@ def level_names(runs: Sequence[Run]) -> list[str]:
     return [f'L{level}' for level in sorted(levels, reverse=True)]
 
 
+def differences(runs: Sequence[Run], domain: str) -> list[str]:
+    """What keeps the runs' scores on a domain from being ranked against each other."""
+    conditions = [
+        {
+            'protocols': run.results['protocol'],
+            'images': [entry.get(key) for key in ('images', 'split')],
+            'hierarchies': [
+                sorted(zip(level['classes'], level.get('parents', level['classes']), strict=True))
+                for level in entry.get('levels', {}).values()
+            ],
+        }
+        for run in runs
+        if (entry := run.domains.get(domain))
+    ]
+    return [key for key, value in conditions[0].items() if any(c[key] != value for c in conditions)]
+
+
+def caveats(runs: Sequence[Run]) -> list[str]:
+    """Sentences that belong beside any table of these runs."""
+    unfinished = [
+        f'{run.name} has not finished {", ".join(run.results["pending"])}: run its test again.'
+        for run in runs
+        if run.results.get('pending')
+    ]
+    unlike: dict[str, list[str]] = {}
+    for domain in domain_names(runs):
+        if found := differences(runs, domain):
+            unlike.setdefault(' and '.join(found), []).append(domain)
+    return unfinished + [
+        f'On {", ".join(domains)} the runs have different {what}, so they are not ranked.'
+        for what, domains in unlike.items()
+    ]
+
+
 def slug(name: str) -> str:
     """A domain's name as a file name."""
     return re.sub(r'[^\w-]', '_', name)

@@ -7,6 +7,7 @@ from mmseg_hyp.evaluation.tables import text_table
 from mmseg_hyp.files import csv_text
 from mmseg_hyp.reporting.results import (
     Run,
+    caveats,
     domain_names,
     level_names,
     metric_keys,
@@ -26,6 +27,7 @@ def terminal_summary(runs: Sequence[Run]) -> str:
             by_level: dict[str, dict[str, float]] = {}
             for key, value in entry['metrics'].items():
                 level, _, measure = key.rpartition('/')
+                level = level or ('other metric' if 'levels' in entry else '')
                 by_level.setdefault(level, {})[measure] = value
             for level, scores in by_level.items():
                 rows.append(([domain, *[run.name] * several, entry['images'], level], scores))
@@ -40,7 +42,7 @@ def terminal_summary(runs: Sequence[Run]) -> str:
     title = (
         f'{", ".join(run.name for run in runs)}: {protocol_note(runs)}, scores {units_note(runs)}'
     )
-    return '\n'.join([title, table, *remarks, *unfinished(runs)])
+    return '\n'.join([title, table, *remarks, *caveats(runs)])
 
 
 def remarks_on(entry: dict[str, Any]) -> Iterator[str]:
@@ -60,14 +62,6 @@ def remarks_on(entry: dict[str, Any]) -> Iterator[str]:
                     f'{name} {", ".join(names)}: mean of {total - len(absent)} of {total} classes, '
                     f'without {", ".join(absent)}'
                 )
-
-
-def unfinished(runs: Sequence[Run]) -> list[str]:
-    return [
-        f'{run.name} has not finished {", ".join(run.results["pending"])}: run its test again'
-        for run in runs
-        if run.results.get('pending')
-    ]
 
 
 def domain_csv(runs: Sequence[Run]) -> str:

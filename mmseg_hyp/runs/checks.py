@@ -1,13 +1,15 @@
 """Checking a run's data before the run."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from mmengine import dist
+from mmseg.datasets import BaseSegDataset
 
-from mmseg_hyp.datasets.base import StreetScenes
+from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
 from mmseg_hyp.datasets.checking import inspect
-from mmseg_hyp.errors import InputError
+from mmseg_hyp.errors import InputError, some
 
 _PROBLEMS_SHOWN = 20
 
@@ -15,7 +17,7 @@ _PROBLEMS_SHOWN = 20
 def require_sound(datasets: list[Any], logger: Any) -> None:
     """Refuse, with every fault at once, datasets that would fail or mislead during a run.
 
-    Datasets of other packages are only required not to be empty.
+    Datasets of other packages are only required to have their files.
     """
     faults = []
     for dataset in (member for outer in datasets for member in _members(outer)):
@@ -28,13 +30,27 @@ def require_sound(datasets: list[Any], logger: Any) -> None:
             rank, ranks = dist.get_dist_info()
             own = list(dataset.faults(range(rank, len(dataset), ranks)))
             faults += [fault for part in dist.all_gather_object(own) for fault in part]
-        elif not len(dataset):
-            root = getattr(dataset, 'data_root', None) or 'its settings'
-            faults.append(f'{type(dataset).__name__} found no images in {root}')
+        else:
+            faults += _missing_files(dataset)
     if faults:
         if len(faults) > _PROBLEMS_SHOWN:
             logger.info('\n'.join(['Every fault in the data:', *faults]))
         raise InputError(f'the data cannot be used:\n{_listed(faults)}')
+
+
+def _missing_files(dataset: Any) -> list[str]:
+    name, root = type(dataset).__name__, getattr(dataset, 'data_root', None)
+    if not len(dataset):
+        return [f'{name} found no images in {root}']
+    if not isinstance(dataset, BaseSegDataset) or dataset.backend_args or '://' in str(root):
+        return []
+    infos = map(dataset.get_data_info, range(len(dataset)))
+    files = [info[key] for info in infos for key in ('img_path', 'seg_map_path') if key in info]
+    if missing := [file for file in files if not Path(file).exists()]:
+        own = name.removesuffix('Dataset').lower()
+        cure = f'. To read it as it unpacks, test with --domains {own}={root}' * (own in BY_NAME)
+        return [f'{name} lacks {some(missing)}{cure}']
+    return []
 
 
 def _members(dataset: Any) -> Iterator[Any]:

@@ -91,4 +91,6 @@ def segments(config: Config) -> bool:
 
 
 def add_hook(config: Config, **hook: Any) -> None:
-    config.custom_hooks = [*(config.get('custom_hooks') or ()), hook]
+    """Add a hook, in place of any of its type: a config that a run saved has that run's."""
+    others = [own for own in config.get('custom_hooks') or () if own['type'] != hook['type']]
+    config.custom_hooks = [*others, hook]

@@ -54,6 +54,9 @@ def parse_domains(arguments: Sequence[str], config: Config) -> Domains:
         default = own.get('data_root') if kind.lower() in own_domain(config) else None
         root = folder or default or f'data/{kind.lower()}'
         domains[name] = dict(shared, type=kind, data_root=root, subset=subset, split=split)
+    for name, settings in domains.items():
+        if settings['subset'] and (whole := name.partition('/')[0]) in domains:
+            raise InputError(f'{whole} scores {name} too: give only one of the two')
     return domains
 
 

@@ -32,6 +32,11 @@ from mmseg_hyp.runs.switches import hierarchy_metrics
 _OWN_METRICS = ('HierarchyMetric', 'HorizonMetric')
 
 
+class _TestRunner(Runner):
+    def dump_config(self) -> None:
+        """Leave the config that training saved in the work directory; the log has this one."""
+
+
 def test(
     config: Config,
     checkpoint: str,
@@ -59,7 +64,7 @@ def test(
     datasets = build_datasets(domains)
     config.update(load_from=checkpoint, resume=False)
     add_hook(config, type='CheckpointGuard', testing=True)
-    runner = Runner.from_cfg(config)
+    runner = _TestRunner.from_cfg(config)
 
     loops = {
         name: _loop(runner, name, dataset, len(datasets)) for name, dataset in datasets.items()

@@ -1,6 +1,10 @@
 """Training, through MMEngine's Runner."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from mmengine import Config
+from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 from torch.utils.data import Subset
@@ -16,21 +20,27 @@ _SMOKE_BATCH = 2
 _SMOKE_VALIDATION_IMAGES = 3
 
 
-def train(config: Config, amp: bool = False, smoke: bool = False) -> None:
+def train(
+    config: Config, amp: bool = False, smoke: bool = False, hooks: Sequence[Hook] = ()
+) -> None:
     """Check the data, then train into ``config.work_dir``.
 
     Args:
         config: It is changed in place.
         amp: Use mixed precision.
         smoke: Take a few small steps from random weights, and validate on a few images.
+        hooks: Added to the config's, without being saved in it.
     """
     require(config, 'training', 'model', 'train_dataloader', 'train_cfg', 'optim_wrapper')
     if amp:
         _use_amp(config)
     if smoke:
         _shrink(config)
+    if config.get('resume') and _has_moved_on(config):
+        config.load_from = None
     add_hook(config, type='CheckpointGuard', smoke=smoke)
     runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
+    runner.register_custom_hooks(list(hooks))
 
     loaders = [runner.train_dataloader, *([runner.val_dataloader] if runner.val_loop else [])]
     require_sound([loader.dataset for loader in loaders], runner.logger)
@@ -40,6 +50,16 @@ def train(config: Config, amp: bool = False, smoke: bool = False) -> None:
         settings = {**config.val_dataloader, 'dataset': few}
         runner.val_loop.dataloader = runner.build_dataloader(settings, runner.seed)
     runner.train()
+
+
+def _has_moved_on(config: Config) -> bool:
+    """Whether ``load_from`` only started this run, which has checkpoints of its own by now.
+
+    MMEngine would resume from it, and write over them.
+    """
+    folder = Path(config.work_dir).resolve()
+    own = Path(config.get('load_from') or '.').resolve().parent == folder
+    return (folder / 'last_checkpoint').exists() and not own
 
 
 def _use_amp(config: Config) -> None:

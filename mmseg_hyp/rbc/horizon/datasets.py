@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,8 @@ class Lines(HorizonDataset):
 
     Args:
         split: ``'train'``, ``'val'`` or ``'test'``; each has its own lines.
-        size: The side of the images, in pixels. It changes neither slopes nor relative offsets.
+        size: The images' side, or their height and width, in pixels. It changes neither the
+            slopes nor the offsets as a share of the short side.
         labelled: ``'first'`` or ``'both'`` of an image's lines. Scoring needs both.
         count: Images of each kind: by default 2000 for training, else 500.
         seed: Chooses the lines and the noise.
@@ -61,7 +62,7 @@ class Lines(HorizonDataset):
     def __init__(
         self,
         split: str,
-        size: int = 224,
+        size: int | Sequence[int] = 224,
         labelled: str = 'both',
         count: int | None = None,
         seed: int = 0,
@@ -72,17 +73,22 @@ class Lines(HorizonDataset):
                 'Lines needs split train, val or test, and labelled first or both; got '
                 f'{split!r} and {labelled!r}'
             )
-        self.split, self.size, self.labelled = split, size, labelled
+        height, width = (size, size) if isinstance(size, int) else size
+        self.split, self.shape, self.labelled = split, (height, width), labelled
         self.count = _LINE_COUNTS[split] if count is None else count
         self.seed = (seed, list(_LINE_COUNTS).index(split))
-        self.description = {'split': split, 'layout': f'synthetic, {size}x{size}, seed {seed}'}
-        self._axis = np.arange(size, dtype=np.float32) - (size - 1) / 2
+        self.description = {'split': split, 'layout': f'synthetic, {width}x{height}, seed {seed}'}
+        self._rows, self._columns = (
+            np.arange(n, dtype=np.float32) - (n - 1) / 2 for n in self.shape
+        )
         super().__init__(**settings)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         draws = np.random.default_rng(self.seed).uniform(-1, 1, (2 * self.count, 2, 2))
         infos = []
-        for index, pair in enumerate(to_line(draws * (math.pi / 2, _LARGEST_RHO * self.size))):
+        for index, pair in enumerate(
+            to_line(draws * (math.pi / 2, _LARGEST_RHO * min(self.shape)))
+        ):
             drawn = pair[: 1 + index % 2]
             infos.append(
                 {
@@ -96,13 +102,13 @@ class Lines(HorizonDataset):
         return infos
 
     def image_shape(self, info: dict[str, Any]) -> tuple[int, int]:
-        return self.size, self.size
+        return self.shape
 
     def load_image(self, info: dict[str, Any]) -> tuple[np.ndarray, tuple[int, int]]:
         shape = self.image_shape(info)
         ink = _NOISE * np.random.default_rng(info['noise_seed']).random(shape, np.float32)
         for a, b, c in info['drawn'].tolist():
-            distance = np.abs(a * self._axis + (c - b * self._axis[:, None]))
+            distance = np.abs(a * self._columns + (c - b * self._rows[:, None]))
             ink = np.maximum(ink, np.cos(np.minimum(distance, math.pi / 2)) ** 2)
         return np.dstack([np.rint(255 * (1 - ink)).astype(np.uint8)] * 3), shape
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -42,6 +43,10 @@ def read_metadata(path: Path) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     marks: set[str] = set()
     width = 0
+    marked = [
+        cell for _, cells in tables[delimiter] for cell in cells[1:] if re.search(r'\d[.,]\d', cell)
+    ]
+    grouped = all(re.fullmatch(r'-?[1-9]\d{0,2}([.,]\d{3})+', cell) for cell in marked)
     for number, cells in tables[delimiter]:
         try:
             if not rows and _is_heading(cells):
@@ -51,8 +56,9 @@ def read_metadata(path: Path) -> dict[str, Row]:
                 expected = f'{width} like the rows above' if rows else '5 (version 1) or 7 (2)'
                 raise InputError(f'has {len(cells)} columns; expected {expected}')
             marks |= set(''.join(cells[1:])) & set('.,')
-            if ',' in marks and (delimiter == ',' or '.' in marks):
-                raise InputError('has a "," that may group thousands: save plain numbers')
+            decimal = marks == {'.'} if delimiter == ',' else len(marks) == 1 and not grouped
+            if marks and not decimal:
+                raise InputError('has a "," or "." that may group thousands: save plain numbers')
             values = [_number(cell) for cell in cells[1:]]
             row = Row(tuple(values[-4:]), tuple(sorted(values[:-4])))
             if repr(rows.setdefault(_name(cells[0]), row)) != repr(row):  # NaN equals itself here
@@ -80,8 +86,8 @@ def _cells(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
 def _is_heading(cells: list[str]) -> bool:
     if not all(cell[:1].isalpha() or not cell for cell in cells[1:]) or '.jp' in cells[0].lower():
         return False
-    axes = ''.join(axis for cell in cells[-4:] for axis in 'xy' if axis in cell.lower())
-    if len(axes) == 4 and axes != 'xyxy':
+    axes = [''.join(axis for axis in 'xy' if axis in cell.lower()) for cell in cells[1:]]
+    if len(''.join(axes)) == 4 and axes[-4:] != list('xyxy'):
         raise InputError(f'names the last columns {cells[-4:]}; they must be x1, y1, x2, y2')
     return True
 
