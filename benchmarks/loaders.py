@@ -1,4 +1,4 @@
-"""Each dataset's loader on one core, against only decoding the same image and label."""
+"""Each loader on one core, against the same loader with its label decoded but not mapped."""
 
 import json
 import tempfile
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
-import mmcv
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -39,14 +38,15 @@ def _case(name: str, size: tuple[int, int], root: Path) -> Case:
     """The frame is a synthetic scene, enlarged; its noise compresses much as a photo does."""
     picture, ids = draw_scene(0)
     values = np.asarray(ids.resize(size, Image.Resampling.NEAREST)) % 12
-    ((image, label),) = formats.write(name, root, frames=[(picture.resize(size), values)])
+    ((_, label),) = formats.write(name, root, frames=[(picture.resize(size), values)])
     if name == 'idd':
         _write_outlines(values, label)
     dataset = dataset_class(name)(root, 'val', pipeline=_PIPELINE)
 
+    images_only = dataset_class(name)(root, 'val', pipeline=_PIPELINE[:1])
+
     def decode() -> object:
-        pixels = mmcv.imread(image)
-        return pixels, np.asarray(_paint(label) if name == 'idd' else Image.open(label))
+        return images_only[0], np.asarray(_paint(label) if name == 'idd' else Image.open(label))
 
     return Case(f'loading {name}, {size[0]}x{size[1]}', lambda: dataset[0], decode, target=1.1)
 

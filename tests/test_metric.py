@@ -99,8 +99,8 @@ def test_a_confidence_on_an_edge_falls_in_the_lower_bin():
     logits = torch.tensor([[[0.0, 200.0]], [[0.0, 0.0]]])
     _, metric = score([sample(logits, torch.tensor([[0, 0]]))], {'all': ['a', 'b']}, bins=4)
     bins = metric.levels['L0']['reliability']
-    assert bins['top1']['pixels'] == bins['top1']['hits'] == [0, 1, 0, 1]
-    assert bins['classwise']['pixels'] == [[0, 1, 0, 1], [1, 1, 0, 0]]
+    assert bins['pixels'] == bins['hits'] == [0, 1, 0, 1]
+    assert bins['confidence_sum'] == [0, 0.5, 0, 1]
 
 
 def test_hssn_labels_follow_path_scores_and_distributions_the_leaves():

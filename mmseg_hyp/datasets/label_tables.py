@@ -45,17 +45,27 @@ class LabelTable:
         return [name for index, name in enumerate(self.classes) if index not in reached]
 
     def map(self, ids: np.ndarray) -> np.ndarray:
-        """Turn an (H, W) array of ids into uint8 class indices."""
-        if ids.dtype == np.uint8 or 0 <= ids.min() <= ids.max() <= IGNORED:
-            labels = bytearray(ids.astype(np.uint8, copy=False).data).translate(_look_up(self))
-            if _UNKNOWN not in labels:
-                return np.frombuffer(labels, np.uint8).reshape(ids.shape)
-        unknown = [str(value) for value in np.unique(ids) if value not in self.by_id]
+        """Turn an array of ids into uint8 class indices."""
+        values, lengths = runs(ids)
+        labels = _look_up(self).take(values, mode='clip')
+        if (labels != _UNKNOWN).all() and values.min() >= 0:
+            return labels.repeat(lengths).reshape(ids.shape)
+        unknown = [str(value) for value in np.unique(values) if value not in self.by_id]
         raise InputError(
             f'holds ids that the {self.name} table lacks ({", ".join(unknown[:5])}): use the '
             'label files of that dataset and version, as they were shipped'
             + _LIKELY_CAUSES.get(self.name, '')
         )
+
+
+def runs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The value and length of each run of equal pixels.
+
+    Labels come in long runs, so it is several times faster to map those than each pixel.
+    """
+    flat = pixels.ravel()
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    return flat[starts], np.diff(starts, append=len(flat))
 
 
 def source_ids(table: str) -> dict[str, int]:
@@ -79,5 +89,6 @@ def _columns(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
 
 
 @functools.cache
-def _look_up(table: LabelTable) -> bytes:
-    return bytes(table.by_id.get(value, _UNKNOWN) for value in range(256))
+def _look_up(table: LabelTable) -> np.ndarray:
+    """Its last entry stands for every id past 255."""
+    return np.array([table.by_id.get(value, _UNKNOWN) for value in range(257)], np.uint8)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmseg_hyp.datasets.label_tables import IGNORED, LabelTable
+from mmseg_hyp.datasets.label_tables import IGNORED, LabelTable, runs
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.inputs import reading
 
@@ -105,14 +105,13 @@ class PanopticLabel(IdLabel):
             with Image.open(self.path) as image:
                 colours = image if image.mode == 'RGB' else image.convert('RGB')
                 segments = np.frombuffer(colours.tobytes('raw', 'RGBX'), '<u4')
-            # Segments come in long runs, so only the first pixel of each run is looked up.
-            starts = np.append(0, np.flatnonzero(segments[1:] != segments[:-1]) + 1)
-            present, runs = np.unique(segments[starts] & 0xFFFFFF, return_inverse=True)
+            values, lengths = runs(segments)
+            present, places = np.unique(values & 0xFFFFFF, return_inverse=True)
             if self.categories and self.categories.keys().isdisjoint(present.tolist()):
                 raise InputError(
                     'has none of the segments that panoptic.json lists for it: use the two from '
                     'the same release'
                 )
-            ids = np.array([[self.categories.get(segment, 0) for segment in present.tolist()]])
-            labels = self.table.map(ids)[0][runs].repeat(np.diff(starts, append=len(segments)))
+            ids = np.array([self.categories.get(segment, 0) for segment in present.tolist()])
+            labels = self.table.map(ids)[places].repeat(lengths)
         return labels.reshape(image.height, image.width)

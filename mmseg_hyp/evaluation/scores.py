@@ -107,15 +107,8 @@ def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -
         'per_class': {'pixels': truth.tolist(), **per_class},
         'confusion': counts.confusion.tolist(),
         'reliability': {
-            'top1': {
-                'pixels': counts.top_pixels.sum(0).tolist(),
-                'hits': counts.top_hits.sum(0).tolist(),
-                'confidence_sum': counts.top_confidence.sum(0).tolist(),
-            },
-            'classwise': {
-                'pixels': counts.class_pixels.tolist(),
-                'hits': counts.class_hits.tolist(),
-                'confidence_sum': counts.class_confidence.tolist(),
-            },
+            'pixels': counts.top_pixels.sum(0).tolist(),
+            'hits': counts.top_hits.sum(0).tolist(),
+            'confidence_sum': counts.top_confidence.sum(0).tolist(),
         },
     }

@@ -31,16 +31,14 @@ class LevelStatistics:
         top_pixels: (K, M) pixels by true class and by the bin of the winning confidence.
         top_hits: (K, M) those among them that were predicted correctly.
         top_confidence: (K, M) the sum of their winning confidences.
-        class_pixels: (K, M) all pixels, by the bin of the probability that they give class k.
-        class_hits: (K, M) those among them that belong to class k.
-        class_confidence: (K, M) the sum of their probabilities of class k.
+        class_hits: (K, M) the pixels of class k, by the bin of the probability that they give k.
+        class_confidence: (K, M) the sum of all pixels' probabilities of class k, by their bin.
     """
 
     confusion: np.ndarray
     top_pixels: np.ndarray
     top_hits: np.ndarray
     top_confidence: np.ndarray
-    class_pixels: np.ndarray
     class_hits: np.ndarray
     class_confidence: np.ndarray
 
@@ -93,7 +91,9 @@ def image_statistics(
         _check_labels(truth.masked_fill(void, 0), classes, ignore_index)
         truth = truth.masked_fill(void, classes)
         tile = tile.to(like.dtype)
-        leaves = tile[:classes].softmax(0).mul_((~void).to(like.dtype))
+        # A softmax that is 0 where void. Written out, it needs no copy of the tile.
+        leaves = (tile[:classes] - tile[:classes].amax(0)).exp_()
+        leaves *= ~void / leaves.sum(0)
         probabilities = level_probabilities(leaves, hierarchy)
         scores = path_scores(tile, hierarchy) if per_node else probabilities
         # A softmax with one NaN is NaN throughout, so one row tells.
@@ -135,7 +135,6 @@ class _LevelCounter:
         self.top_outcomes = table(2 * (size + 1), torch.int64)  # a row of misses, a row of hits
         self.top_confidence = table(2 * (size + 1), torch.float64)
         self.class_hits = table(size + 1, torch.int64)
-        self.class_pixels = table(size, torch.int64)
         self.class_confidence = table(size, torch.float64)
 
     def add(self, probabilities: Tensor, scores: Tensor, rows: Tensor) -> None:
@@ -158,7 +157,6 @@ class _LevelCounter:
         self.top_confidence.view(-1).scatter_add_(0, cells, confidence.double())
 
         slots = self._slots(probabilities)
-        _count(self.class_pixels, slots)
         self.class_confidence.scatter_add_(1, slots, probabilities.double())
         own = slots.gather(0, rows.clamp_max(self.size - 1).unsqueeze(0)).squeeze(0)
         _count(self.class_hits.view(-1), own.add_(rows, alpha=self.width))
@@ -176,14 +174,11 @@ class _LevelCounter:
         confusion = self.confusion.cpu().numpy()
         outcomes = self._binned(self.top_outcomes)[:-2]
         confidence = self._binned(self.top_confidence)[:-2]
-        class_pixels = self._binned(self.class_pixels)
-        class_pixels[:, 0] -= confusion[-1].sum()
         return LevelStatistics(
             confusion=confusion[:-1].copy(),
             top_pixels=outcomes[0::2] + outcomes[1::2],
             top_hits=outcomes[1::2].copy(),
             top_confidence=confidence[0::2] + confidence[1::2],
-            class_pixels=class_pixels,
             class_hits=self._binned(self.class_hits)[:-1],
             class_confidence=self._binned(self.class_confidence),
         )

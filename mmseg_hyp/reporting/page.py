@@ -116,7 +116,7 @@ def _confusion(level: dict[str, Any]) -> dict[str, Any]:
 
 def _reliability(level: dict[str, Any]) -> list[dict[str, float]]:
     """Each occupied bin's start, width, share of pixels, mean confidence and accuracy (0 to 1)."""
-    bins = level['reliability']['top1']
+    bins = level['reliability']
     count, total = len(bins['pixels']), sum(bins['pixels'])
     rows = zip(bins['pixels'], bins['confidence_sum'], bins['hits'], strict=True)
     return [
