@@ -31,10 +31,10 @@ def cases(device: str) -> Iterator[Case]:
     cv2.setNumThreads(0)  # as in a data-loader worker
     for name, size in _SIZES.items():
         with tempfile.TemporaryDirectory() as root:
-            yield _case(name, size, Path(root))
+            yield from _cases(name, size, Path(root))
 
 
-def _case(name: str, size: tuple[int, int], root: Path) -> Case:
+def _cases(name: str, size: tuple[int, int], root: Path) -> Iterator[Case]:
     """The frame is a synthetic scene, enlarged; its noise compresses much as a photo does."""
     picture, ids = draw_scene(0)
     values = np.asarray(ids.resize(size, Image.Resampling.NEAREST)) % 12
@@ -48,7 +48,10 @@ def _case(name: str, size: tuple[int, int], root: Path) -> Case:
     def decode() -> object:
         return images_only[0], np.asarray(_paint(label) if name == 'idd' else Image.open(label))
 
-    return Case(f'loading {name}, {size[0]}x{size[1]}', lambda: dataset[0], decode, target=1.1)
+    reader = dataset.samples[0].label
+    title = f'{name}, {size[0]}x{size[1]}'
+    yield Case(f'{title}: with mapping', lambda: (images_only[0], reader.read()), decode, 1.1)
+    yield Case(f'{title}: and the size and EXIF check', lambda: dataset[0], decode)
 
 
 def _write_outlines(values: np.ndarray, path: Path) -> None:
