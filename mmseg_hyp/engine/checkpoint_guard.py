@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
-from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
+from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.hierarchy import name_key
 
@@ -57,7 +57,7 @@ class CheckpointGuard(Hook):
         if not self.testing and self.loaded_smoke != self.smoke:
             raise InputError('a smoke run and a real one cannot resume each other: drop --resume')
 
-        model = _unwrapped(runner.model)
+        model = unwrapped(runner.model)
         stored = checkpoint.get('state_dict', checkpoint)
         stored = {name.removeprefix('module.'): value for name, value in stored.items()}
         loader = runner.test_dataloader if self.testing else runner.train_dataloader
@@ -73,7 +73,7 @@ class CheckpointGuard(Hook):
 
     def before_train(self, runner: Runner) -> None:
         if classes := _classes(runner.train_dataloader):
-            count = getattr(_unwrapped(runner.model), 'num_classes', len(classes))
+            count = getattr(unwrapped(runner.model), 'num_classes', len(classes))
             if count < len(classes):
                 raise InputError(f'num_classes is {count}, but the dataset has {len(classes)}')
             for module in runner.model.modules():
@@ -100,12 +100,6 @@ def _move_earlier_run(runner: Runner) -> None:
     if pointer.exists():
         pointer.write_text(str(earlier / Path(pointer.read_text().strip()).name))
     runner.logger.warning(f'The checkpoints of an earlier run were moved to {earlier}')
-
-
-def _unwrapped(model: Any) -> torch.nn.Module:
-    while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
-        model = model.module
-    return model
 
 
 def _classes(loader: Any) -> Sequence[str] | None:

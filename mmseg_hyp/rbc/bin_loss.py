@@ -45,16 +45,16 @@ class BinLoss(nn.Module):
             above it, and so train on plain W1.
         """
         target = rbc.mixture_target(indices, logits.shape[1], self.sigma)
-        probs = rbc.normalise(logits, normalisation)
+        logged = {}
         if self.kind == 'cross_entropy':
             costs = rbc.cross_entropy(rbc.log_normalise(logits, normalisation), target)
         elif self.kind == 'cramer':
-            costs = rbc.crps(probs, target)
+            costs = rbc.crps(rbc.normalise(logits, normalisation), target)
         else:
+            probs = rbc.normalise(logits, normalisation)
             target = rbc.apply_hinge(target, self.hinge if self.hinge_target else 0)
             costs = rbc.hinge_wasserstein(probs, target, self.hinge)
+            if self.hinge:
+                logged['below_hinge'] = 100 * rbc.below_hinge(probs, self.hinge).float().mean()
         labelled = (indices >= 0).any(1)
-        results = {'loss': (costs * labelled).sum() / labelled.sum().clamp_min(1)}
-        if self.hinge:
-            results['below_hinge'] = 100 * rbc.below_hinge(probs, self.hinge).float().mean()
-        return results
+        return {'loss': (costs * labelled).sum() / labelled.sum().clamp_min(1), **logged}

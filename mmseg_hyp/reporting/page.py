@@ -11,11 +11,10 @@ import jinja2
 from matplotlib.ticker import MaxNLocator
 
 from mmseg_hyp.reporting import panels, summary
-from mmseg_hyp.reporting.paper_tables import best_score
 from mmseg_hyp.reporting.results import (
     Run,
+    best_score,
     caveats,
-    differences,
     domain_names,
     level_names,
     metric_keys,
@@ -73,7 +72,7 @@ def _columns(runs: Sequence[Run]) -> dict[str, list[str]]:
 
 def _best(runs: Sequence[Run], domain: str, key: str) -> float | None:
     scores = [run.domains[domain]['metrics'].get(key) for run in runs if domain in run.domains]
-    return None if differences(runs, domain) else best_score(key, scores)
+    return best_score(runs, domain, key, scores)
 
 
 def _scored_on(runs: Sequence[Run], domain: str, level: str) -> list[tuple[Run, dict[str, Any]]]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from mmseg_hyp.reporting.results import (
     Run,
+    best_score,
     caveats,
-    differences,
     domain_names,
     level_names,
     metric_keys,
@@ -46,13 +46,6 @@ class _Table:
     blocks: dict[str, dict[str, list[tuple[str, bool]]]]
 
 
-def best_score(measure: str, scores: Sequence[float | None]) -> float | None:
-    """The best of several scores; of fewer than two, none is."""
-    known = [score for score in scores if score is not None]
-    choose = min if re.search('ECE|AUSE|CRPS', measure) else max
-    return choose(known) if len(known) > 1 else None
-
-
 def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
     networks = list(dict.fromkeys(run.network for run in runs))
     # Each table's metric keys, with their two headings.
@@ -77,7 +70,7 @@ def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
             rows: dict[str, list[tuple[str, bool]]] = {method: [] for method, _ in found}
             for key, network in columns:
                 scores = [found.get((row, network), {}).get(key) for row in rows]
-                best = None if differences(runs, domain) else best_score(key, scores)
+                best = best_score(runs, domain, key, scores)
                 for row, score in zip(rows.values(), scores, strict=True):
                     row.append(('-', False) if score is None else (f'{score:.2f}', score == best))
             blocks[domain] = rows

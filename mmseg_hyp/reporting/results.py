@@ -160,6 +160,15 @@ def differences(runs: Sequence[Run], domain: str) -> list[str]:
     return [key for key, value in conditions[0].items() if any(c[key] != value for c in conditions)]
 
 
+def best_score(
+    runs: Sequence[Run], domain: str, key: str, scores: Sequence[float | None]
+) -> float | None:
+    """The best of some of the runs' scores; of fewer than two, or of unlike runs, none is."""
+    known = [score for score in scores if score is not None]
+    choose = min if re.search('ECE|AUSE|CRPS', key) else max
+    return choose(known) if len(known) > 1 and not differences(runs, domain) else None
+
+
 def caveats(runs: Sequence[Run]) -> list[str]:
     """Sentences that belong beside any table of these runs."""
     unfinished = [

@@ -40,10 +40,8 @@ class PictureHook(Hook):
         for sample in outputs:
             if isinstance(sample, Mapping):
                 result = LineResult.of(sample)
-                name, picture = (
-                    Path(f'{result.index}_{Path(result.path).stem}.png'),
-                    draw_horizon(result, sample['edges'], dataset),
-                )
+                name = Path(f'{result.index}_{Path(result.path).stem}.png')
+                picture = draw_horizon(result, sample['edges'], dataset)
             else:
                 name = output_name(sample.img_path, dataset.metainfo)
                 picture = _overlays(sample, dataset.metainfo['palette'])

@@ -11,13 +11,13 @@ import mmengine
 import mmseg
 import torch
 from mmengine import Config, dist
-from mmengine.model import is_model_wrapper
 from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 
 import mmseg_hyp
 from mmseg_hyp.datasets.base import BY_NAME
 from mmseg_hyp.engine.checkpoint_guard import CheckpointGuard
+from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.reporting.report import PAGE, write_report
@@ -132,7 +132,7 @@ def _loop(runner: Runner, name: str, dataset: Any, domains: int) -> Any:
 
 
 def _load(runner: Runner, checkpoint: str, ensemble: Sequence[str]) -> None:
-    model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+    model = unwrapped(runner.model)
     if ensemble and not hasattr(model, 'ensemble_with'):
         raise InputError('--ensemble is for horizon models')
     others = []

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.hooks import Hook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
 from mmseg_hyp import rbc
+from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.rbc.horizon.geometry import PARAMETERS, to_parameters
 from mmseg_hyp.rbc.horizon.transforms import SquareView
 
@@ -25,7 +25,7 @@ class FitBinsHook(Hook):
     """
 
     def before_train(self, runner: Runner) -> None:
-        model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        model = unwrapped(runner.model)
         unfitted = model.head.edges.isnan().any(1).nonzero().flatten().tolist()
         if unfitted:
             labels = torch.from_numpy(augmented_labels(runner.train_dataloader.dataset))

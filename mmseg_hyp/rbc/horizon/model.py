@@ -142,10 +142,8 @@ class HorizonEstimator(BaseModel):
             return self.head.loss(logits, fields['labels'])
 
         members = torch.stack([logits, *(other(inputs) for other in self.others)])
-        probs, edges = (
-            rbc.normalise(members, self.head.normalisation).mean(0).cpu(),
-            self.head.edges.cpu(),
-        )
+        probs = rbc.normalise(members, self.head.normalisation).mean(0).cpu()
+        edges = self.head.edges.cpu()
         if edges.isnan().any():
             raise InputError('the quantile bins were never fitted: train with FitBinsHook')
         values = [

@@ -1,0 +1,12 @@
+"""The model inside a Runner's wrappers."""
+
+from typing import Any
+
+from mmengine.model import BaseTTAModel, is_model_wrapper
+
+
+def unwrapped(model: Any) -> Any:
+    """``model`` without its wrappers for several ranks and for test-time augmentation."""
+    while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
+        model = model.module
+    return model
