@@ -108,7 +108,11 @@ def test_training_again_keeps_the_earlier_checkpoints(streets, tmp_path):
     assert [path.read_bytes() for path in tmp_path.glob('before_*/iter_3.pth')] == [first]
 
 
-def test_two_nodes_train_the_same_model_as_one_node_with_two_ranks(plain, streets, tmp_path):
+def test_two_nodes_train_the_same_model_as_one_node_with_two_ranks(
+    plain, streets, tmp_path, monkeypatch
+):
+    # torchrun sets this only where ranks share a node, and rounding depends on the threads.
+    monkeypatch.setenv('OMP_NUM_THREADS', '1')
     script = [REPOSITORY / 'tools/dist_train.sh', plain]
     flags = ['--data-root', streets, *options(randomness__seed=0), '--work-dir']
     output = run(*script, 2, *flags, tmp_path / 'one node')
