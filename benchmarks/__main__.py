@@ -1,36 +1,53 @@
-"""Print each case's time as a ratio to its baseline."""
+"""Print each case's time and peak memory as ratios to its baseline, as Markdown rows."""
 
 import argparse
 import importlib
+import os
+import warnings
 
-import torch
+from mmseg_hyp.cli import use_huge_pages
 
-import mmseg_hyp.plugin  # noqa: F401
-from benchmarks.timing import median_seconds
-from mmseg_hyp.evaluation.tables import text_table
-
-SUITES = ('classifier', 'scoring', 'loaders')
+SUITES = ('classifier', 'losses', 'scoring', 'stereo', 'loaders', 'steps', 'commands')
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog='python -m benchmarks', description=__doc__)
     parser.add_argument('--device', default='cpu')
-    parser.add_argument('--suite', choices=SUITES, help='run only this one')
+    parser.add_argument('--suite', choices=SUITES, nargs='+', default=SUITES)
     parser.add_argument('--repeats', type=int, default=15)
     args = parser.parse_args()
 
+    use_huge_pages()  # before torch loads; within this process, the baselines gain by it too
+    os.environ['KINETO_LOG_LEVEL'] = '6'
+    import torch
+    from mmengine.registry import init_default_scope
+
+    import mmseg_hyp.plugin  # noqa: F401
+    from benchmarks.timing import measure
+
+    warnings.filterwarnings('ignore', module='mm(seg|engine)')
+    init_default_scope('mmseg')
     torch.manual_seed(0)
-    rows = []
-    for suite in [args.suite] if args.suite else SUITES:
-        for case in importlib.import_module(f'benchmarks.{suite}').cases(args.device):
-            ours, baseline = median_seconds([case.ours, case.baseline], args.repeats)
-            rows.append(
-                [case.name, 1 / ours, 1e3 * ours, 1e3 * baseline, ours / baseline, case.target]
-            )
     on_gpu = args.device.startswith('cuda')
     machine = torch.cuda.get_device_name() if on_gpu else f'{torch.get_num_threads()} CPU threads'
-    print(f'torch {torch.__version__}, {machine}, median of {args.repeats}')
-    print(text_table(['work', 'per second', 'ours (ms)', 'baseline (ms)', 'ratio', 'target'], rows))
+    print(f'torch {torch.__version__}, {machine}\n')
+    print('| Work | Ours, ms | Time ratio | Ours, MB | Memory ratio |\n|---|---:|---:|---:|---:|')
+    for suite in args.suite:
+        for case in importlib.import_module(f'benchmarks.{suite}').cases(args.device):
+            ours, other = measure([case.ours, case.baseline], args.repeats, args.device)
+            cells = [case.name, f'{1e3 * ours.seconds:.0f}']
+            cells.append(_ratio(ours.seconds, other.seconds, case.target))
+            cells.append(f'{ours.peak_bytes / 1e6:.0f}' if other.peak_bytes else '')
+            cells.append(_ratio(ours.peak_bytes, other.peak_bytes, case.memory_target))
+            print(f'| {" | ".join(cells)} |', flush=True)
+
+
+def _ratio(ours: float, baseline: float, target: float | None) -> str:
+    if not baseline:
+        return ''
+    ratio = ours / baseline
+    verdict = f' ({"meets" if ratio <= target else "**misses**"} {target:g})' if target else ''
+    return f'{ratio:.2f}{verdict}'
 
 
 if __name__ == '__main__':

@@ -40,8 +40,8 @@ def _scores(row: str, seed: int, work_dir: Path) -> dict[str, dict[str, float]]:
         print(f'{row}, seed {seed}', file=sys.stderr, flush=True)
         options = [f'{key}={value}' for key, value in zip(_SETTINGS, _ROWS[row], strict=True)]
         flags = ['--work-dir', folder, '--cfg-options', f'randomness.seed={seed}', *options]
-        _run('train', *flags)
-        _run('test', (folder / 'last_checkpoint').read_text(), *flags)
+        _run('train', '--fp32', *flags)
+        _run('test', folder, *flags)
     domains = results.load(folder / results.FILE_NAME)['domains']
     return {name: entry['metrics'] for name, entry in domains.items()}
 

@@ -1,35 +1,66 @@
-"""Timing several contenders against each other."""
+"""Time and peak memory of several contenders."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
+from torch.profiler import ProfilerActivity, profile
+
+#: A slow case is repeated only until it has taken this many seconds.
+_PATIENCE = 6
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_bytes: float
 
 
 @dataclass(frozen=True)
 class Case:
-    """Our way and the baseline's way to do one piece of work."""
+    """Our way and the baseline's way to do one piece of work, and the ratios that we aim for.
+
+    A contender that returns a ``Cost`` has measured itself, and runs once.
+    """
 
     name: str
     ours: Callable[[], object]
     baseline: Callable[[], object]
     target: float | None = None
+    memory_target: float | None = None
 
 
-def median_seconds(contenders: Sequence[Callable[[], object]], repeats: int) -> list[float]:
+def measure(contenders: Sequence[Callable[[], object]], repeats: int, device: str) -> list[Cost]:
     """Run the contenders in turn, so that a change in the machine's load falls on them all."""
+    first = [_with_peak(contender, device) for contender in contenders]
+    if all(isinstance(result, Cost) for result, _ in first):
+        return [result for result, _ in first]
     times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(1 + repeats):
+    while len(times[0]) < repeats and (len(times[0]) < 2 or sum(map(sum, times)) < _PATIENCE):
         for contender, record in zip(contenders, times, strict=True):
-            start = _now()
+            start = now()
             contender()
-            record.append(_now() - start)
-    return [statistics.median(record[1:]) for record in times]
+            record.append(now() - start)
+    return [Cost(statistics.median(own), peak) for own, (_, peak) in zip(times, first, strict=True)]
 
 
-def _now() -> float:
+def _with_peak(contender: Callable[[], object], device: str) -> tuple[object, int]:
+    """Its result, and the most bytes of new tensors that it held at once."""
+    if device.startswith('cuda'):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        return contender(), torch.cuda.max_memory_allocated() - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as record:
+        result = contender()
+    events = [e for e in record.profiler.kineto_results.events() if e.name() == '[memory]']
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return result, max(itertools.accumulate(changes), default=0)
+
+
+def now() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()

@@ -1,4 +1,4 @@
-"""The error that the package raises for bad input."""
+"""The errors that the commands print without a traceback."""
 
 from collections.abc import Sequence
 
@@ -19,3 +19,7 @@ def some(names: Sequence[str], most: int = 3) -> str:
     """
     more = f' and {len(names) - most} more' if len(names) > most else ''
     return ', '.join(names[:most]) + more
+
+
+class Terminated(Exception):
+    """A run saved its state and stopped, because SIGTERM asked it to."""

@@ -11,6 +11,7 @@ from mmseg_hyp import compat
 compat.apply()
 
 for _module in (
+    'datasets.augmentation',
     'datasets.catalogue',
     'datasets.wilddash',
     'engine.batching',

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 from torchmetrics.functional import classification as reference
 
-from mmseg_hyp.evaluation import HierarchyMetric, statistics
+from mmseg_hyp.evaluation import HierarchyMetric
 from mmseg_hyp.hierarchy import Hierarchy
 
 TREE = Hierarchy.load('cityscapes')
@@ -16,9 +16,10 @@ def sample(logits, labels, **fields):
     return {'seg_logits': {'data': logits}, 'gt_sem_seg': {'data': labels[None]}, **fields}
 
 
-def random_sample(height, width, device='cpu'):
+def random_sample(height, width, device='cpu', lead=4):
     labels = torch.randint(19, (height, width))
-    logits = 3 * torch.randn(19, height, width) + 4 * functional.one_hot(labels, 19).movedim(2, 0)
+    logits = 3 * torch.randn(19, height, width)
+    logits += lead * functional.one_hot(labels, 19).movedim(2, 0)
     labels[torch.rand(height, width) < 0.1] = 255
     return sample(logits.to(device), labels.to(device))
 
@@ -34,8 +35,9 @@ def score(samples, *arguments, meta=None, **settings):
     return metric.evaluate(len(samples)), metric
 
 
-def test_agrees_with_torchmetrics_on_both_levels(device):
-    samples = [random_sample(*size, device) for size in ((61, 47), (33, 90), (1, 1))]
+@pytest.mark.parametrize('lead', [4, 12], ids=['unsure', 'mostly sure'])
+def test_agrees_with_torchmetrics_on_both_levels(device, lead):
+    samples = [random_sample(*size, device, lead) for size in ((61, 47), (33, 90), (1, 1))]
     scores, metric = score(samples)
     logits = torch.cat([s['seg_logits']['data'].flatten(1).T for s in samples]).cpu()
     labels = torch.cat([s['gt_sem_seg']['data'].flatten() for s in samples]).cpu()
@@ -118,7 +120,7 @@ def test_hssn_labels_follow_path_scores_and_distributions_the_leaves():
 def test_tiling_and_order_make_no_difference(monkeypatch):
     samples = [random_sample(31, 53), random_sample(17, 19)]
     whole, _ = score(samples)
-    monkeypatch.setattr(statistics, '_CPU_TILE', 19 * 37)
+    monkeypatch.setattr('mmseg_hyp.bands._CPU_TILE', 19 * 37)
     assert score(samples[::-1])[0] == pytest.approx(whole, abs=1e-5)
 
 
@@ -159,6 +161,6 @@ def test_only_the_worst_images_keep_pictures():
         for right in (3, 1, 4, 0, 2)
     ]
     _, metric = score(samples, FLAT, keep_worst=2)
-    assert [(image.path, image.accuracy) for image in metric.worst] == [('0.png', 0), ('1.png', 25)]
-    assert [bool(image.glimpses) for image in metric.images] == [False, True, False, True, False]
-    assert metric.worst[1].glimpses[0].truth.tolist() == [[0, 1, 1, 1]]
+    worst = metric.total.worst
+    assert [(image.path, image.accuracy) for image in worst] == [('0.png', 0), ('1.png', 25)]
+    assert worst[1].glimpses[0].truth.tolist() == [[0, 1, 1, 1]]

@@ -28,7 +28,7 @@ train_dataloader = dict(
             dict(type='LoadAnnotations'),
             dict(type='RandomCrop', crop_size=(128, 128)),
             dict(type='RandomFlip', prob=0.5),
-            dict(type='PhotoMetricDistortion', hue_delta=4),
+            dict(type='ColourDistortion', hue_delta=4),
             dict(type='PackSegInputs'),
         ],
     ),

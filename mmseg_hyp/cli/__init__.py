@@ -5,15 +5,27 @@ Each command is a module with ``add_arguments`` and ``run``. ``run`` does its ow
 """
 
 import argparse
+import os
+import signal
 import sys
+import tempfile
+import traceback
 from collections.abc import Sequence
 
 from mmseg_hyp import __version__
 from mmseg_hyp.cli import check_dataset, demo, report, test, train
-from mmseg_hyp.errors import InputError
+from mmseg_hyp.errors import InputError, Terminated
 
 _COMMANDS = (demo, train, test, check_dataset, report)
-_INTERRUPTED = 130
+_LONGEST_MESSAGE = 600
+
+
+def use_huge_pages() -> None:
+    """Have torch, if it is yet to load, ask Linux for large pages.
+
+    On a CPU, a third of a step otherwise goes to faulting in fresh tensors 4 KB at a time.
+    """
+    os.environ.setdefault('THP_MEM_ALLOC_ENABLE', '1')
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,12 +39,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(arguments)
+    use_huge_pages()
     try:
         return args.run(args) or 0
-    except (InputError, OSError) as error:
-        # An error from a data-loader worker arrives with that worker's traceback before it.
-        message = str(error).rpartition(f'{type(error).__name__}: ')[2].strip()
-        print(f'error: {message}', file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return 128 + signal.SIGINT
+    except Terminated as stop:
+        print(stop, file=sys.stderr)
+        return 128 + signal.SIGTERM
+    except Exception as error:
+        print(f'error: {_describe(error)}', file=sys.stderr)
+        return 1
+
+
+def _describe(error: Exception) -> str:
+    # An error from a data-loader worker arrives with that worker's traceback before it.
+    message = str(error).rpartition(f'{type(error).__name__}: ')[2].strip()
+    if isinstance(error, InputError | OSError):
+        return message
+    # Most others come from a library that was given a wrong setting. Some are faults of ours.
+    with tempfile.NamedTemporaryFile('w', prefix='mmseg-hyp-', suffix='.log', delete=False) as log:
+        traceback.print_exception(error, file=log)
+    return f'{type(error).__name__}: {message[:_LONGEST_MESSAGE]}\nThe details are in {log.name}'

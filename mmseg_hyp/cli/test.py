@@ -7,7 +7,7 @@ from mmseg_hyp.cli._shared import add_run_arguments, config_from
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
-    parser.add_argument('checkpoint')
+    parser.add_argument('checkpoint', help='a file, a URL, or a work directory')
     parser.add_argument(
         '--domains',
         nargs='+',
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="'paper' selects the label mappings, sizes and averaging rules of the authors' code",
     )
     parser.add_argument('--hierarchy', help='score the levels of this preset or YAML file')
+    parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
     parser.add_argument('--tta', action='store_true', help='average over scales and flips')
     parser.add_argument(
         '--ensemble',
@@ -41,6 +42,8 @@ def run(args: argparse.Namespace) -> None:
 
     config = config_from(args)
     configs.require(config, 'testing', 'model', 'test_dataloader', 'test_cfg', 'test_evaluator')
+    if args.amp:
+        config.test_cfg.update(type=config.test_cfg.get('type', 'TestLoop'), fp16=True)
     if args.tta:
         switches.use_tta(config)
     chosen = domains.own_domain(config)

@@ -11,7 +11,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--resume', action='store_true', help="go on from the work directory's last checkpoint"
     )
-    parser.add_argument('--amp', action='store_true', help='use mixed precision')
+    parser.add_argument('--hierarchy', help='the class tree: a preset or a YAML file')
+    precision = parser.add_mutually_exclusive_group()
+    precision.add_argument(
+        '--amp',
+        action='store_const',
+        const=True,
+        help='use mixed precision; the default where the hardware gains by it',
+    )
+    precision.add_argument(
+        '--fp32', dest='amp', action='store_const', const=False, help='train in plain float32'
+    )
     parser.add_argument(
         '--smoke',
         action='store_true',
@@ -21,9 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from mmseg_hyp.runs.switches import train_under
     from mmseg_hyp.runs.training import train
 
     config = config_from(args)
+    if args.hierarchy:
+        train_under(config, args.hierarchy)
     if args.smoke and not args.work_dir:
         config.work_dir = str(Path(config.work_dir, 'smoke'))
     config.resume = args.resume

@@ -17,6 +17,7 @@ from mmseg.models import BaseSegmentor, SegTTAModel
 from mmseg.structures import SegDataSample
 
 from mmseg_hyp.compat._wrapping import wrap
+from mmseg_hyp.models.coarse import last_head
 
 
 def apply() -> None:
@@ -35,9 +36,7 @@ def _postprocess(
 
 
 def _finisher(segmentor: BaseSegmentor) -> Callable[[SegDataSample], None] | None:
-    head = getattr(segmentor, 'decode_head', None)
-    last = head[-1] if isinstance(head, torch.nn.ModuleList) else head
-    return getattr(last, 'finish_prediction', None)
+    return getattr(last_head(segmentor), 'finish_prediction', None)
 
 
 def _merge(model: SegTTAModel, images: Sequence[Sequence[SegDataSample]]) -> list[SegDataSample]:

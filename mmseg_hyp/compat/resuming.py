@@ -19,6 +19,7 @@ from mmseg_hyp.compat._wrapping import wrap
 def apply() -> None:
     wrap(IterBasedTrainLoop, 'run', _run)
     wrap(EpochBasedTrainLoop, 'run', _run_epochs)
+    wrap(EpochBasedTrainLoop, 'run_epoch', _run_rest_of_epoch)
 
 
 def _run(original: Callable[..., Any], loop: IterBasedTrainLoop) -> Any:
@@ -38,6 +39,20 @@ def _run_epochs(original: Callable[..., Any], loop: EpochBasedTrainLoop) -> Any:
     if loop.iter > 0:
         _reseeded_sampler(loop)
     return original(loop)
+
+
+def _run_rest_of_epoch(original: Callable[..., Any], loop: EpochBasedTrainLoop) -> None:
+    """A checkpoint from within an epoch goes on there. The stock loop starts that epoch again."""
+    loader = loop.dataloader
+    done = loop.iter - loop.epoch * len(loader)
+    if 0 < done <= len(loader) and not isinstance(loader.dataset, IterableDataset):
+        loop.dataloader = rest = copy.copy(loader)
+        sampler = getattr(loader.batch_sampler, 'sampler', None)
+        if sampler is not None and hasattr(sampler, 'set_epoch'):
+            sampler.set_epoch(loop.epoch)
+        vars(rest).update(batch_sampler=list(loader.batch_sampler)[done:], persistent_workers=False)
+    original(loop)
+    loop.dataloader = loader
 
 
 def _reseeded_sampler(loop: Any) -> Any:

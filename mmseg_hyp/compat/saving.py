@@ -31,7 +31,13 @@ def _save_atomically(
         original(checkpoint, filename, file_client_args, backend_args)
         return
     with atomic_write(filename) as stream:
-        torch.save(checkpoint, stream)
+        try:
+            torch.save(checkpoint, stream)
+        except (RuntimeError, OSError) as error:
+            cause = error.__context__ or error  # torch hides a failed write behind its own check
+            raise OSError(
+                f'{filename} could not be saved, and was left as it was: {cause}'
+            ) from None
 
 
 def _keep_at_least_two(

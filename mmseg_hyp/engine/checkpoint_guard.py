@@ -1,16 +1,16 @@
 """Keeps a run from using a checkpoint that does not fit it, or overwriting an earlier run's."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.dist import master_only
+from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
+from mmseg_hyp.engine.work_dirs import move_earlier_run
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.hierarchy import name_key
@@ -82,24 +82,12 @@ class CheckpointGuard(Hook):
                     raise InputError(
                         f"the head's classes must be the dataset's, in order: {classes}"
                     )
-        if runner.iter == 0:
-            _move_earlier_run(runner)
-
-
-@master_only
-def _move_earlier_run(runner: Runner) -> None:
-    folder = Path(runner.work_dir)
-    files = [*folder.glob('*.pth'), *folder.glob('last_checkpoint'), *folder.glob('results.json')]
-    if not any(file.suffix == '.pth' for file in files):
-        return
-    earlier = folder / f'before_{time.strftime("%Y%m%d_%H%M%S")}'
-    earlier.mkdir()
-    for file in files:
-        file.rename(earlier / file.name)
-    pointer = earlier / 'last_checkpoint'
-    if pointer.exists():
-        pointer.write_text(str(earlier / Path(pointer.read_text().strip()).name))
-    runner.logger.warning(f'The checkpoints of an earlier run were moved to {earlier}')
+        if is_main_process():
+            folder = Path(runner.work_dir)
+            for leftover in folder.glob('.*.pth.*.partial'):  # from a kill during a save
+                leftover.unlink()
+            if runner.iter == 0 and (earlier := move_earlier_run(folder)):
+                runner.logger.warning(f'The checkpoints of an earlier run were moved to {earlier}')
 
 
 def _classes(loader: Any) -> Sequence[str] | None:

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from mmseg_hyp.evaluation.scores import score_levels
-from mmseg_hyp.evaluation.statistics import LevelStatistics, image_statistics
+from mmseg_hyp.evaluation.statistics import Counter, LevelStatistics
 
 if TYPE_CHECKING:
     from mmseg_hyp.evaluation.metric import HierarchyMetric
 
-__all__ = ['HierarchyMetric', 'LevelStatistics', 'image_statistics', 'score_levels']
+__all__ = ['Counter', 'HierarchyMetric', 'LevelStatistics', 'score_levels']
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmseg_hyp.hierarchy import Hierarchy, level_probabilities, path_scores
+from mmseg_hyp.evaluation.tiles import Logits, winners
 
 _LONG_SIDE = 640
 
@@ -28,20 +28,18 @@ class Glimpse:
 
 
 @torch.no_grad()
-def take_glimpses(
-    logits: Tensor, labels: Tensor, hierarchy: Hierarchy, ignore_index: int, per_node: bool
-) -> list[Glimpse]:
-    """Return a glimpse of every level, from the arguments of ``image_statistics``."""
+def take_glimpses(logits: Logits, labels: Tensor, ignore_index: int = 255) -> list[Glimpse]:
+    """Return a glimpse of every level."""
     step = math.ceil(max(labels.shape) / _LONG_SIDE)
-    logits, leaves = logits[:, ::step, ::step].float(), labels[::step, ::step].cpu().numpy()
+    leaves = labels[::step, ::step].cpu().numpy()
     void = leaves == ignore_index
-    if per_node:
-        scores = path_scores(logits, hierarchy)
-    else:
-        scores = level_probabilities(logits.softmax(0), hierarchy)
+    bands = [
+        map(winners, logits.read(band[:, -rows.start % step :: step, ::step])[1])
+        for rows, band in logits.values.bands()
+    ]
     glimpses = []
-    for ancestors, level in zip(hierarchy.ancestors, scores, strict=True):
-        confidence, predicted = (part.cpu().numpy() for part in level.max(0))
+    for ancestors, *parts in zip(logits.hierarchy.ancestors, *map(list, bands), strict=True):
+        confidence, predicted = (torch.cat(own).cpu().numpy() for own in zip(*parts, strict=True))
         truth = np.where(void, -1, np.take(ancestors, np.where(void, 0, leaves)))
         glimpses.append(Glimpse(truth.astype(np.int32), predicted.astype(np.int32), confidence))
     return glimpses

@@ -1,25 +1,24 @@
-"""What one image contributes to the scores: small tables that add up across images.
+"""What pixels contribute to the scores: small tables that add up across images.
 
-Shapes: K classes (or nodes of a level), V nodes of all levels, M bins, T pixels of a tile.
+Shapes: K classes (or nodes of a level), M bins, T pixels of a tile.
 Bin m holds probabilities in (m/M, (m+1)/M], and bin 0 holds 0 too. A tie goes to the first class.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mmseg_hyp.errors import InputError
-from mmseg_hyp.hierarchy import Hierarchy, level_probabilities, path_scores
+from mmseg_hyp.evaluation.tiles import Tile, winners
 
-#: Logits per tile: what a CPU's cache holds, and enough to keep a GPU busy.
-_CPU_TILE = 1 << 20
-_GPU_TILE = 1 << 25
 _CPU_LANES = 8
 _GPU_LANES = 128
+#: Every so many pixels are looked at, to choose how to count a tile.
+_GLANCE = 251
 
 
 @dataclass(frozen=True)
@@ -48,107 +47,57 @@ class LevelStatistics:
         )
 
 
-@torch.no_grad()
-def image_statistics(
-    logits: Tensor,
-    labels: Tensor,
-    hierarchy: Hierarchy,
-    *,
-    bins: int = 20,
-    ignore_index: int = 255,
-    per_node: bool = False,
-) -> list[LevelStatistics]:
-    """Count one image on every level, leaves first.
+class Counter:
+    """Accumulates tiles, on levels of the given sizes."""
 
-    Args:
-        logits: (K, H, W) logits of a flat model, whose parents follow from Eq. 1.
-        labels: (H, W) class indices, or ``ignore_index``.
-        hierarchy: The tree, with its leaves in the order of the class indices.
-        bins: M.
-        ignore_index: The label of pixels that count nowhere.
-        per_node: ``logits`` are HSSN's, (V, H, W). Labels and their confidence then come from
-            path scores, and whole distributions from the softmax over the leaves.
-    """
-    classes = hierarchy.sizes[0]
-    channels = sum(hierarchy.sizes) if per_node else classes
-    if logits.shape != (channels, *labels.shape):
-        raise InputError(
-            f'expected logits of shape {(channels, *labels.shape)} for this label and hierarchy, '
-            f'got {tuple(logits.shape)}'
-        )
-    device = logits.device
-    like = logits.new_empty(0, dtype=torch.promote_types(logits.dtype, torch.float32))
-    # Row `level` maps a leaf to its node, and void (K) to one past the level's last node.
-    nodes = zip(hierarchy.ancestors, hierarchy.sizes, strict=True)
-    ancestors = torch.tensor([(*above, size) for above, size in nodes], device=device)
-    step = max(1, (_CPU_TILE if device.type == 'cpu' else _GPU_TILE) // channels)
-    counters = [_LevelCounter(size, bins, step, like) for size in hierarchy.sizes]
+    def __init__(self, sizes: Sequence[int], bins: int = 20) -> None:
+        self.sizes, self.bins = sizes, bins
+        self._levels: list[_LevelCounter] = []
 
-    pixels = logits.flatten(1).split(step, dim=1)
-    for tile, truth in zip(pixels, labels.to(device).flatten().split(step), strict=True):
-        truth = truth.long()
-        void = truth == ignore_index
-        _check_labels(truth.masked_fill(void, 0), classes, ignore_index)
-        truth = truth.masked_fill(void, classes)
-        tile = tile.to(like.dtype)
-        # A softmax that is 0 where void. Written out, it needs no copy of the tile.
-        leaves = (tile[:classes] - tile[:classes].amax(0)).exp_()
-        leaves *= ~void / leaves.sum(0)
-        probabilities = level_probabilities(leaves, hierarchy)
-        scores = path_scores(tile, hierarchy) if per_node else probabilities
-        # A softmax with one NaN is NaN throughout, so one row tells.
-        if (leaves[0] + scores[0][0]).sum().isnan():
-            raise InputError('the model gave NaN or infinite logits')
-        for level, counter in enumerate(counters):
-            rows = ancestors[level].index_select(0, truth) if level else truth
-            counter.add(probabilities[level], scores[level], rows)
-    return [counter.statistics() for counter in counters]
+    def add(self, tile: Tile) -> None:
+        device = tile.truth[0].device
+        self._levels = self._levels or [_LevelCounter(k, self.bins, device) for k in self.sizes]
+        parts = zip(self._levels, tile.probabilities, tile.scores, tile.truth, strict=True)
+        for level, probabilities, scores, truth in parts:
+            level.add(probabilities, scores, truth)
 
-
-def _check_labels(labels: Tensor, classes: int, ignore_index: int) -> None:
-    for value in torch.stack(labels.aminmax()).tolist():
-        if not 0 <= value < classes:
-            raise InputError(
-                f'label {value} is neither a class (0 to {classes - 1}) nor ignored '
-                f"({ignore_index}); map the labels to the model's classes"
-            )
+    def statistics(self) -> list[LevelStatistics]:
+        return [level.statistics() for level in self._levels]
 
 
 class _LevelCounter:
     """Accumulates the tiles of one level. Void pixels go to extra rows, dropped at the end."""
 
-    def __init__(self, size: int, bins: int, step: int, like: Tensor) -> None:
+    def __init__(self, size: int, bins: int, device: torch.device) -> None:
         self.size, self.bins = size, bins
         # Neighbouring pixels mostly share a bin, and additions to one cell wait for each other.
         # So they take turns among several copies (lanes) of the bins. A probability p goes to
         # slot ceil(pM) of its lane, which has spare slots for p = 0 and for p rounded past 1.
-        self.lanes = _CPU_LANES if like.device.type == 'cpu' else _GPU_LANES
+        self.lanes = _CPU_LANES if device.type == 'cpu' else _GPU_LANES
         self.width = self.lanes * (bins + 2)
-        lane = torch.arange(step, device=like.device) % self.lanes
-        self.lane_starts = (lane * (bins + 2)).to(like.dtype)
-        self.countdown = torch.arange(size, 0, -1).to(like).unsqueeze(1)
+        self.lane_starts = torch.empty(0)
 
         def table(rows: int, dtype: torch.dtype, columns: int = self.width) -> Tensor:
-            return like.new_zeros(rows, columns, dtype=dtype)
+            return torch.zeros(rows, columns, dtype=dtype, device=device)
 
         self.confusion = table(size + 1, torch.int64, size)
         self.top_outcomes = table(2 * (size + 1), torch.int64)  # a row of misses, a row of hits
         self.top_confidence = table(2 * (size + 1), torch.float64)
         self.class_hits = table(size + 1, torch.int64)
         self.class_confidence = table(size, torch.float64)
+        # By true class: the sure pixels, and their probabilities of it and of the other classes.
+        self.sure = table(3, torch.float64, size)
 
     def add(self, probabilities: Tensor, scores: Tensor, rows: Tensor) -> None:
-        """Count a tile.
+        """Count a tile: see ``Tile`` for the arguments."""
+        if len(self.lane_starts) < len(rows):
+            lane = torch.arange(len(rows), device=rows.device) % self.lanes
+            self.lane_starts = (lane * (self.bins + 2)).to(probabilities.dtype)
+        if scores is probabilities and (rest := self._add_sure(probabilities, rows)) is not None:
+            scores = probabilities = probabilities.gather(1, rest.expand(self.size, -1))
+            rows = rows.index_select(0, rest)
 
-        Args:
-            probabilities: (K, T), zero where void.
-            scores: (K, T), which choose the label and give its confidence.
-            rows: (T,) true nodes; K where void.
-        """
-        confidence = scores.amax(0)
-        # argmax down the columns is not vectorised on a CPU; this is, and also takes the first.
-        winners = torch.eq(scores, confidence, out=torch.empty_like(scores))
-        predicted = (self.size - winners.mul_(self.countdown).amax(0)).long()
+        confidence, predicted = winners(scores)
         _count(self.confusion.view(-1), predicted.add(rows, alpha=self.size))
 
         outcomes = torch.eq(predicted, rows, out=predicted).add_(rows, alpha=2)
@@ -161,6 +110,31 @@ class _LevelCounter:
         own = slots.gather(0, rows.clamp_max(self.size - 1).unsqueeze(0)).squeeze(0)
         _count(self.class_hits.view(-1), own.add_(rows, alpha=self.width))
 
+    def _add_sure(self, probabilities: Tensor, rows: Tensor) -> Tensor | None:
+        """Count the sure pixels, if that is most of them, and return where the others are.
+
+        A sure pixel gives its true class a probability in the last bin. So it is a hit, and all
+        its other probabilities lie in the first bin: it needs neither a winner nor any binning.
+        """
+        least = max(1 - 0.999 / self.bins, 0.501)
+        glance = probabilities[:, ::_GLANCE].amax(0)
+        if ((glance > least) | (glance == 0)).float().mean() < 0.5:
+            return None
+        nodes = rows.clamp_max(self.size - 1).unsqueeze(0)
+        own = probabilities.gather(0, nodes).squeeze(0)
+        sure = torch.gt(own, least, out=torch.empty_like(own))
+
+        # True classes come in runs, so a running sum at their ends replaces a scatter.
+        classes, lengths = nodes.squeeze(0).unique_consecutive(return_counts=True)
+        running = torch.stack([sure, sure * own]).cumsum(1, dtype=torch.float64)
+        sums = running[:, lengths.cumsum(0) - 1].diff(prepend=running.new_zeros(2, 1))
+        sums = running.new_zeros(2, self.size).index_add_(1, classes, sums)
+        self.sure[:2] += sums
+        # Less the true class, or its share would drown the others' in float32.
+        self.sure[2] += probabilities.scatter_(0, nodes, 0) @ sure
+        probabilities.scatter_(0, nodes, own.unsqueeze(0))
+        return ((sure == 0) & (rows < self.size)).nonzero().squeeze(1)
+
     def _slots(self, values: Tensor) -> Tensor:
         return (values * self.bins).ceil_().add_(self.lane_starts[: values.shape[-1]]).long()
 
@@ -171,16 +145,20 @@ class _LevelCounter:
         return slots[:, 1:-1].copy()
 
     def statistics(self) -> LevelStatistics:
-        confusion = self.confusion.cpu().numpy()
         outcomes = self._binned(self.top_outcomes)[:-2]
         confidence = self._binned(self.top_confidence)[:-2]
+        pixels, own, others = self.sure.cpu().numpy()
+        first, last = np.eye(self.bins, dtype=np.int64)[[0, -1]]
+        sure_pixels, sure_confidence = np.outer(pixels.astype(np.int64), last), np.outer(own, last)
         return LevelStatistics(
-            confusion=confusion[:-1].copy(),
-            top_pixels=outcomes[0::2] + outcomes[1::2],
-            top_hits=outcomes[1::2].copy(),
-            top_confidence=confidence[0::2] + confidence[1::2],
-            class_hits=self._binned(self.class_hits)[:-1],
-            class_confidence=self._binned(self.class_confidence),
+            confusion=self.confusion.cpu().numpy()[:-1] + np.diag(sure_pixels[:, -1]),
+            top_pixels=outcomes[0::2] + outcomes[1::2] + sure_pixels,
+            top_hits=outcomes[1::2] + sure_pixels,
+            top_confidence=confidence[0::2] + confidence[1::2] + sure_confidence,
+            class_hits=self._binned(self.class_hits)[:-1] + sure_pixels,
+            class_confidence=self._binned(self.class_confidence)
+            + sure_confidence
+            + np.outer(others, first),
         )
 
 

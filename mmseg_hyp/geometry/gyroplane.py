@@ -11,12 +11,17 @@ expanding leaves one matrix product. With feature x, offset r, unit normal u and
 geoopt stays out of this: its float32 ``arsinh`` is wrong for large negative input.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
+from types import EllipsisType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
+from mmseg_hyp.bands import slices, tile_length
 from mmseg_hyp.errors import InputError
 
 #: Embeddings end at (1 - margin) of the ball's radius. The paper's Table 3 shows this value.
@@ -25,7 +30,6 @@ DEFAULT_MARGIN = 4e-3
 _MIN_NORM = 1e-12
 #: Floor on 1 - c|r|², for an offset that rounding has put on the boundary.
 _MIN_ROOM = 1e-12
-_CHANNELS_PER_CHUNK = 32
 
 
 def check_ball(curvature: float, margin: float) -> None:
@@ -76,17 +80,28 @@ def gyroplane_logits(
     dtype = torch.float64 if double else torch.float32
     with torch.autocast(features.device.type, enabled=False):
         directions, shifts, scales = (
-            term.to(dtype) for term in _class_terms(offsets, normals, curvature)
+            term.to(dtype) for term in class_terms(offsets, normals, curvature)
         )
-        products, norms = _ProductsAndNorms.apply(features.to(dtype).flatten(2), directions)
-        norms = norms.clamp_min(_MIN_NORM)
-        t = 2 * (math.sqrt(curvature) * norms).clamp_max(math.atanh(1 - margin))
-        inner = torch.addcmul(products * (t.sinh() / norms), shifts, t.cosh())
-        logits = _Asinh.apply(inner) * scales
-    return logits.unflatten(2, features.shape[2:])
+        pixels = features.flatten(2)
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():  # these fuse for themselves
+            pixels = pixels.to(dtype)
+            norms = pixels.square().sum(1, keepdim=True).clamp_min(_MIN_NORM**2).sqrt()
+            slopes, bends = _pixel_terms(norms, curvature, margin)
+            logits = (directions @ pixels * slopes + shifts * bends).asinh() * scales
+        else:
+            products, norms = _ProductsAndNorms.apply(pixels, directions)
+            terms = _pixel_terms(norms.clamp_min(_MIN_NORM), curvature, margin)
+            logits = _Logits.apply(products, *terms, shifts, scales, torch.is_grad_enabled())
+    return logits.reshape(features.shape[0], normals.shape[0], *features.shape[2:])
 
 
-def _class_terms(
+def _pixel_terms(norms: Tensor, curvature: float, margin: float) -> tuple[Tensor, Tensor]:
+    """Return sinh(t) / |x| and cosh(t)."""
+    t = 2 * (math.sqrt(curvature) * norms).clamp_max(math.atanh(1 - margin))
+    return t.sinh() / norms, t.cosh()
+
+
+def class_terms(
     offsets: Tensor, normals: Tensor, curvature: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return v (K, C), -2√c b (K, 1) and λ_r|w|/√c (K, 1).
@@ -102,53 +117,90 @@ def _class_terms(
     return units + 2 * curvature * b * offsets, -2 * root * b, 2 * lengths / (root * room)
 
 
+def _tiles(values: Tensor, share: int = 1) -> Iterator[tuple[int, EllipsisType, slice]]:
+    """Indices that cut (N, rows, P) into runs of pixels, ``share`` of which fit in a cache."""
+    step = tile_length(share * values.shape[1], values.device)
+    images, runs = range(len(values)), slices(values.shape[2], step)
+    return itertools.product(images, [...], runs)
+
+
 class _ProductsAndNorms(torch.autograd.Function):
     """<x, v> (N, K, P) and |x| (N, 1, P) from features (N, C, P) and directions (K, C).
 
-    Left to autograd, each would write a gradient as large as the features, and a third pass
-    would add the two. Here it is written once.
+    Left to autograd, each would read the features and write a gradient of their size. Here they
+    are read once in each pass, and half-precision ones are widened only a tile at a time.
     """
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
-        products = torch.bmm(directions.expand(len(features), -1, -1), features)
-        if features.stride(1) == 1:
-            norms = torch.linalg.vector_norm(features, dim=1, keepdim=True)
-        else:  # vector_norm is several times slower along a strided dimension
-            norms = features.new_zeros(len(features), 1, features.shape[2])
-            for chunk in features.split(_CHANNELS_PER_CHUNK, dim=1):
-                norms += chunk.square().sum(1, keepdim=True)
-            norms.sqrt_()
+        count, _, pixels = features.shape
+        products = directions.new_empty(count, len(directions), pixels)
+        norms = directions.new_empty(count, 1, pixels)
+        for at in _tiles(features):
+            tile = features[at].to(directions.dtype)
+            torch.mm(directions, tile, out=products[at])
+            if tile.stride(0) == 1:
+                norms[at] = torch.linalg.vector_norm(tile, dim=0)
+            else:  # vector_norm is several times slower along a strided dimension
+                norms[at] = tile.square().sum(0).sqrt_()
         ctx.save_for_backward(features, directions, norms)
         return products, norms
 
     @staticmethod
-    def backward(
-        ctx: Any, product_grads: Tensor, norm_grads: Tensor
-    ) -> tuple[Tensor | None, Tensor | None]:
+    @once_differentiable
+    def backward(ctx: Any, product_grads: Tensor, norm_grads: Tensor) -> tuple[Tensor, Tensor]:
         features, directions, norms = ctx.saved_tensors
-        feature_grads = direction_grads = None
+        feature_grads, direction_grads = torch.empty_like(features), torch.zeros_like(directions)
+        radial = norm_grads / norms.clamp_min(_MIN_NORM)
+        same_type = features.dtype == directions.dtype
         with torch.autocast(features.device.type, enabled=False):
-            if ctx.needs_input_grad[1]:
-                direction_grads = torch.bmm(product_grads, features.mT).sum(0)
-            if ctx.needs_input_grad[0]:
-                feature_grads = features * (norm_grads / norms.clamp_min(_MIN_NORM))
-                feature_grads.baddbmm_(directions.T.expand(len(features), -1, -1), product_grads)
+            for at in _tiles(features):
+                tile = features[at].to(directions.dtype)
+                direction_grads.addmm_(product_grads[at], tile.T)
+                grads = torch.mul(tile, radial[at], out=feature_grads[at] if same_type else tile)
+                feature_grads[at] = grads.addmm_(directions.T, product_grads[at])
         return feature_grads, direction_grads
 
 
-class _Asinh(torch.autograd.Function):
-    """asinh from vectorised parts; ``torch.asinh`` takes one element at a time on a CPU."""
+class _Logits(torch.autograd.Function):
+    """asinh(products * slopes + shifts * bends) * scales, in tiles. Only products are saved.
+
+    Products are (N, K, P), slopes and bends (N, 1, P), shifts and scales (K, 1). Unless a backward
+    pass may follow, the logits overwrite the products.
+    """
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor) -> Tensor:
-        ctx.save_for_backward(values)
-        size = values.abs()
-        # asinh(a) = log1p(a + a² / (1 + √(1 + a²))), which neither cancels nor overflows.
-        ratio = size / torch.hypot(size, size.new_ones(())).add_(1)
-        return size.addcmul_(size, ratio).log1p_().copysign_(values)
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        products, slopes, bends, shifts, scales, training = arguments
+        logits = torch.empty_like(products) if training else products.detach()
+        for at in _tiles(products, 4):
+            inner = (products[at] * slopes[at]).addcmul_(shifts, bends[at])
+            torch.mul(_asinh(inner)[0], scales, out=logits[at])
+        ctx.save_for_backward(products, slopes, bends, shifts, scales)
+        return logits
 
     @staticmethod
-    def backward(ctx: Any, grads: Tensor) -> Tensor:
-        (values,) = ctx.saved_tensors
-        return grads / torch.hypot(values, values.new_ones(()))
+    @once_differentiable
+    def backward(ctx: Any, grads: Tensor) -> tuple[Tensor | None, ...]:
+        products, slopes, bends, shifts, scales = ctx.saved_tensors
+        results = [torch.empty_like(products), *map(torch.zeros_like, ctx.saved_tensors[1:])]
+        product_grads, slope_grads, bend_grads, shift_grads, scale_grads = results
+        with torch.autocast(grads.device.type, enabled=False):
+            for at in _tiles(products, 4):
+                tile = grads[at].contiguous()
+                distances, roots = _asinh((products[at] * slopes[at]).addcmul_(shifts, bends[at]))
+                scale_grads += distances.mul_(tile).sum(1, keepdim=True)
+                inner_grads = torch.div(tile, roots, out=roots).mul_(scales)
+                torch.mul(inner_grads, slopes[at], out=product_grads[at])
+                bend_grads[at] = shifts.T @ inner_grads
+                shift_grads.addmm_(inner_grads, bends[at].T)
+                slope_grads[at] = inner_grads.mul_(products[at]).sum(0)
+        return *results, None
+
+
+def _asinh(values: Tensor) -> tuple[Tensor, Tensor]:
+    """asinh(a) and √(1 + a²), from vectorised parts: ``torch.asinh`` is scalar on a CPU."""
+    size = values.abs()
+    roots = torch.addcmul(size.new_ones(()), size, size).sqrt_()
+    # asinh(a) = log1p(a + a² / (1 + √(1 + a²))), which does not cancel.
+    return size.addcmul_(size, size / (roots + 1)).log1p_().copysign_(values), roots

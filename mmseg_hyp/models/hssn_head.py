@@ -120,16 +120,13 @@ class HSSNMixin(BaseDecodeHead):
         # A few heads return side outputs too, none of which has a channel for every node.
         parts = [outputs] if isinstance(outputs, Tensor) else list(outputs)
         main = [part.shape[1] for part in parts].index(self.out_channels)
-        logits = functional.interpolate(
-            parts[main].float(), labels.shape[1:], mode='bilinear', align_corners=self.align_corners
-        )
-        parts[main] = logits[:, : self.num_classes]
+        logits, parts[main] = parts[main], parts[main][:, : self.num_classes]
         losses = super().loss_by_feat(parts[0] if isinstance(outputs, Tensor) else parts, samples)
-        losses['loss_parent_ce'] = hssn_losses.parent_cross_entropy(
-            logits, labels, self.hierarchy, self.ignore_index
-        )
+        given = (logits, labels, self.hierarchy)
+        shared = {'ignore_index': self.ignore_index, 'align_corners': self.align_corners}
+        losses['loss_parent_ce'] = hssn_losses.parent_cross_entropy(*given, **shared)
         losses['loss_tree_min'] = _TREE_MIN_WEIGHT * hssn_losses.tree_min_loss(
-            logits, labels, self.hierarchy, self.focal_gamma, self.ignore_index
+            *given, self.focal_gamma, **shared
         )
         return losses
 

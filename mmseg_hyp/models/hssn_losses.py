@@ -1,21 +1,30 @@
 """The losses of HSSN (Li et al., "Deep Hierarchical Semantic Segmentation"), in plain torch.
 
-Shapes: N images of H x W pixels, K leaves, V nodes (each level's in turn, leaves first),
-D embedding channels, S triples per class. Labels are leaf indices, and are never modified.
+Shapes: N images of H x W pixels (h x w for logits), K leaves, V nodes (each level's in turn, leaves
+first), D embedding channels, S triples per class. Labels are leaf indices, and are never modified.
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mmseg_hyp.bands import Resize, banded_sum
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.hierarchy.probabilities import parent_indices
+from mmseg_hyp.models.cross_entropy import resized_cross_entropy
 
 
 def tree_min_loss(
-    logits: Tensor, labels: Tensor, hierarchy: Hierarchy, gamma: float = 0, ignore_index: int = 255
+    logits: Tensor,
+    labels: Tensor,
+    hierarchy: Hierarchy,
+    gamma: float = 0,
+    ignore_index: int = 255,
+    align_corners: bool = False,
 ) -> Tensor:
     """Binary cross-entropy on scores that are made to respect the tree.
 
@@ -23,40 +32,90 @@ def tree_min_loss(
     greatest of itself and its descendants.
 
     Args:
-        logits: (N, V, H, W).
+        logits: (N, V, h, w).
         labels: (N, H, W).
         hierarchy: The tree, with its leaves in label order.
         gamma: The focal exponent; 0 turns focusing off.
         ignore_index: The label of void pixels.
+        align_corners: How the logits are resized to the labels.
 
     Returns:
         The mean over valid pixels and a level's nodes, summed over the levels.
     """
-    valid = (labels != ignore_index).unsqueeze(1)
-    levels = logits.split(list(hierarchy.sizes), dim=1)
-    targets = [nodes.unsqueeze(1) for nodes in _level_labels(labels, hierarchy, ignore_index, 0)]
+    valid = labels != ignore_index
+    targets = _level_labels(labels, hierarchy, ignore_index, 0)
+    links = parent_indices(hierarchy, logits.device)
 
-    # The sigmoid is monotonic, so minima and maxima can be taken on the logits.
-    lowest = [level.gather(1, nodes) for level, nodes in zip(levels, targets, strict=True)]
-    for level in reversed(range(len(levels) - 1)):
-        lowest[level] = torch.minimum(lowest[level], lowest[level + 1])
-    highest = [levels[0]]
-    for parents, own in zip(parent_indices(hierarchy, logits.device), levels[1:], strict=True):
-        index = parents.view(1, -1, 1, 1).expand_as(highest[-1])
-        highest.append(own.scatter_reduce(1, index, highest[-1], 'amax'))
+    def cost(image: int, rows: slice, band: Tensor) -> Tensor:
+        levels = band.flatten(1).split(list(hierarchy.sizes))
+        nodes = [level[image, rows].reshape(1, -1) for level in targets]
+        # The sigmoid is monotonic, so minima and maxima can be taken on the logits.
+        lowest = [level.gather(0, own) for level, own in zip(levels, nodes, strict=True)]
+        for level in reversed(range(len(links))):
+            lowest[level] = torch.minimum(lowest[level], lowest[level + 1])
+        highest = [levels[0]]
+        for own, parents, link in zip(levels[1:], hierarchy.parents, links, strict=True):
+            highest.append(_WithChildren.apply(own, highest[-1], parents, link))
 
-    total = logits.new_zeros(())
-    for high, low, nodes in zip(highest, lowest, targets, strict=True):
-        wrongness = high.scatter(1, nodes, -low)
-        costs = functional.softplus(wrongness)
-        if gamma:
-            costs = costs * (gamma * functional.logsigmoid(wrongness)).exp()
-        total = total + (costs.mean(1, keepdim=True) * valid).sum()
-    return total / valid.sum().clamp_min(1)
+        costs = []
+        for high, low, own in zip(highest, lowest, nodes, strict=True):
+            wrongness = high.scatter(0, own, -low)
+            node_costs = _Softplus.apply(wrongness)
+            if gamma:
+                node_costs = node_costs * (gamma * (wrongness - node_costs)).exp()
+            costs.append(node_costs.sum(0) / len(high))
+        return (torch.stack(costs) * valid[image, rows].flatten()).sum()
+
+    total = banded_sum(cost, [logits.contiguous()], Resize(labels.shape[1:], align_corners))
+    return total / valid.count_nonzero().clamp_min(1)
+
+
+class _WithChildren(torch.autograd.Function):
+    """Each row of ``own`` or its children's, whichever is greatest. Ties share the gradient.
+
+    ``scatter_reduce`` does this one element at a time on a CPU.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, own: Tensor, children: Tensor, parents: Sequence[int], link: Tensor
+    ) -> Tensor:
+        greatest = own.clone()
+        for child, parent in zip(children, parents, strict=True):
+            greatest[parent].clamp_min_(child)
+        ctx.save_for_backward(own, children, greatest, link)
+        return greatest
+
+    @staticmethod
+    def backward(ctx: Any, grads: Tensor) -> tuple[Tensor | None, ...]:
+        own, children, greatest, link = ctx.saved_tensors
+        own_wins, child_wins = (
+            own.clone().eq_(greatest),
+            greatest.index_select(0, link).eq_(children),
+        )
+        shares = grads / own_wins.index_add(0, link, child_wins)
+        return own_wins.mul_(shares), child_wins.mul_(shares.index_select(0, link)), None, None
+
+
+class _Softplus(torch.autograd.Function):
+    """log(1 + exp(x)) to within 1e-7, at a third of the time that torch's takes on a CPU."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.save_for_backward(values)
+        return values.abs().sigmoid_().log_().neg_().add_(values.relu())
+
+    @staticmethod
+    def backward(ctx: Any, grads: Tensor) -> Tensor:
+        return ctx.saved_tensors[0].sigmoid().mul_(grads)
 
 
 def parent_cross_entropy(
-    logits: Tensor, labels: Tensor, hierarchy: Hierarchy, ignore_index: int = 255
+    logits: Tensor,
+    labels: Tensor,
+    hierarchy: Hierarchy,
+    ignore_index: int = 255,
+    align_corners: bool = False,
 ) -> Tensor:
     """Softmax cross-entropy on each level above the leaves, summed over those levels.
 
@@ -65,10 +124,10 @@ def parent_cross_entropy(
     levels = logits.split(list(hierarchy.sizes), dim=1)
     targets = _level_labels(labels, hierarchy, ignore_index, -1)
     costs = [
-        functional.cross_entropy(level, nodes, ignore_index=-1, reduction='none').mean()
+        resized_cross_entropy(level, nodes, -1, align_corners)[0]
         for level, nodes in zip(levels[1:], targets[1:], strict=True)
     ]
-    return torch.stack(costs).sum()
+    return torch.stack(costs).sum() / labels.numel()
 
 
 def _level_labels(

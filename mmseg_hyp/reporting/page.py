@@ -89,13 +89,12 @@ def _curves_of(runs: Sequence[Run], domain: str) -> dict[str, list[tuple[Run, di
 
 
 def _chart_frame(curves: list[dict[str, Any]]) -> dict[str, list[float]]:
-    """Round ticks from 0 to past every point, for each axis."""
-    largest = {
-        'x': max(max(curve['x']) for curve in curves),
-        'y': max(max(values) for curve in curves for values in curve['series'].values()),
-    }
+    """Round ticks that span every point, for each axis."""
+    heights = [y for curve in curves for values in curve['series'].values() for y in values]
+    bottom = 0 if curves[0].get('from_zero', True) else min(heights)
+    spans = {'x': (0, max(max(curve['x']) for curve in curves)), 'y': (bottom, max(heights))}
     ticks = MaxNLocator(5, steps=[1, 2, 2.5, 5]).tick_values
-    return {axis: list(ticks(0, max(end, 0.01))) for axis, end in largest.items()}
+    return {axis: list(ticks(low, max(high, low + 0.01))) for axis, (low, high) in spans.items()}
 
 
 def _confusion(level: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from mmseg_hyp.hierarchy import Hierarchy
 
 if TYPE_CHECKING:
-    from mmseg_hyp.evaluation.metric import ImageResult
+    from mmseg_hyp.evaluation.metric import Pictured
 
 #: Told apart with any colour vision.
 OUTCOME_COLOURS = {'wrong': (213, 94, 0), 'right': (222, 235, 247), 'void': (0, 0, 0)}
@@ -27,7 +27,7 @@ def node_colours(hierarchy: Hierarchy, palette: Sequence[Sequence[int]]) -> list
 
 
 def save_panels(
-    images: Sequence['ImageResult'], colours: list[list[list[int]]], folder: Path, base: Path
+    images: Sequence['Pictured'], colours: list[list[list[int]]], folder: Path, base: Path
 ) -> list[dict[str, Any]]:
     """Write each image's panels into ``folder``, and list them by their paths below ``base``."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,7 @@ FILE_NAME = 'results.json'
 FORMAT_VERSION = 1
 #: The paper's names for the models that our config files start with.
 _METHODS = {'flat_hyp': 'Flat-Hyp', 'flat_euc': 'Flat-Euc', 'hssn': 'HSSN'}
+_MARKS = {'smoke': 'smoke run', 'tta': 'TTA', 'amp': 'mixed precision', 'calibration': 'calibrated'}
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ def _default_label(results: dict[str, Any]) -> tuple[str, str, str]:
 
 
 def _marks(results: dict[str, Any], with_protocol: bool) -> str:
-    marks = [mark for key, mark in (('smoke', 'smoke run'), ('tta', 'TTA')) if results.get(key)]
+    marks = [mark for key, mark in _MARKS.items() if results.get(key)]
     if results.get('ensemble'):
         marks.append(f'ensemble of {1 + len(results["ensemble"])}')
     marks += [f'{results["protocol"]} protocol'] * with_protocol

@@ -94,3 +94,9 @@ def add_hook(config: Config, **hook: Any) -> None:
     """Add a hook, in place of any of its type: a config that a run saved has that run's."""
     others = [own for own in config.get('custom_hooks') or () if own['type'] != hook['type']]
     config.custom_hooks = [*others, hook]
+
+
+def dataset_name(settings: Mapping[str, Any]) -> str:
+    """The name that a dataset's type has on the command line and in results."""
+    kind = settings['type']
+    return getattr(kind, '__name__', str(kind)).removesuffix('Dataset').lower()

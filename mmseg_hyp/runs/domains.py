@@ -11,7 +11,7 @@ from mmseg.registry import DATASETS
 
 from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.runs.configs import datasets_of, segments
+from mmseg_hyp.runs.configs import dataset_name, datasets_of, segments
 
 #: Each domain's name, and the settings of its dataset.
 Domains = dict[str, dict[str, Any]]
@@ -27,9 +27,7 @@ def dataset_class(name: str) -> type[StreetScenes]:
 
 def own_domain(config: Config) -> Domains:
     """The config's own test set."""
-    kind = datasets_of(config, 'test')[0]['type']
-    name = getattr(kind, '__name__', str(kind)).removesuffix('Dataset').lower()
-    return {name: dict(config.test_dataloader.dataset)}
+    return {dataset_name(datasets_of(config, 'test')[0]): dict(config.test_dataloader.dataset)}
 
 
 def parse_domains(arguments: Sequence[str], config: Config) -> Domains:

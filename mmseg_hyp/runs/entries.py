@@ -1,5 +1,6 @@
 """What each task's metric adds to a domain's entry in the results file."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from mmseg_hyp.reporting.panels import node_colours, save_panels
 
 #: Images shown for each domain in the report.
 WORST_IMAGES = 3
+#: Of the thresholds that are counted, every so many are drawn.
+_CURVE_STRIDE = 10
 Entry = dict[str, Any]
 
 
@@ -28,15 +31,12 @@ def details(metric: Any, dataset: Any, folder: Path, base: Path) -> tuple[Entry,
     return {}, {}
 
 
-def _by_subset(images: list[Any], dataset: Any) -> dict[str, list[Any]]:
-    """Group the images' results, unless the dataset was limited to one subset."""
-    subsets: dict[str, list[Any]] = {}
-    infos = map(dataset.get_data_info, range(len(dataset)))
-    names = {info['img_path']: info.get('subset') for info in infos}
-    for image in images:
-        if name := names.get(image.path):
-            subsets.setdefault(name, []).append(image)
-    return {} if getattr(dataset, 'subset', None) else subsets
+def subsets_by_path(dataset: Any) -> dict[str, str]:
+    """The subset of each image that has one, unless the dataset was limited to a single subset."""
+    infos = (
+        () if getattr(dataset, 'subset', None) else map(dataset.get_data_info, range(len(dataset)))
+    )
+    return {info['img_path']: info['subset'] for info in infos if info.get('subset')}
 
 
 def _segmentation(
@@ -46,17 +46,21 @@ def _segmentation(
     for level, own in zip(metric.levels.values(), colours, strict=True):
         level['colours'] = own
     subsets = {}
-    for name, images in _by_subset(metric.images, dataset).items():
-        if any(image.accuracy is not None for image in images):
-            levels = metric.score(images)
+    for name, tally in metric.subsets.items():
+        if name and tally.statistics[0].confusion.any():
+            levels = metric.score(tally)
             subsets[name] = {
-                'images': len(images),
+                'images': tally.images,
                 'metrics': flat_metrics(levels),
                 'levels': levels,
             }
-    metric.images = []
-    worst = save_panels(metric.worst, colours, folder, base)
-    return {'levels': metric.levels, 'worst': worst}, subsets
+    total = metric.total
+    fields = {'levels': metric.levels, 'worst': save_panels(total.worst, colours, folder, base)}
+    if total.backoff:
+        accuracy, specificity = (part[::_CURVE_STRIDE].tolist() for part in total.backoff.curve())
+        curve = {'x_label': 'specificity', 'x': specificity, 'series': {'accuracy': accuracy}}
+        fields['curves'] = {'Back-off, at every threshold': {**curve, 'from_zero': False}}
+    return fields, subsets
 
 
 def _horizons(
@@ -76,6 +80,9 @@ def _horizons(
             entries.append({'caption': caption, 'picture': path.relative_to(base).as_posix()})
         return entries
 
+    names, groups = subsets_by_path(dataset), defaultdict(list)
+    for image in metric.images:
+        groups[names.get(image.path, '')].append(image)
     subsets = {
         name: {
             'images': len(images),
@@ -83,7 +90,8 @@ def _horizons(
             'curves': metric.curves(images),
             'examples': examples(images),
         }
-        for name, images in _by_subset(metric.images, dataset).items()
+        for name, images in groups.items()
+        if name
     }
     shown = [] if subsets else examples(metric.images)
     return {'curves': metric.curves(metric.images), 'examples': shown}, subsets

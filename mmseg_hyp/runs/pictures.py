@@ -14,6 +14,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
+from mmseg_hyp.evaluation.samples import labels_of, prediction_of
 from mmseg_hyp.files import output_name
 from mmseg_hyp.rbc.horizon.metric import LineResult
 from mmseg_hyp.reporting.horizon_pictures import draw_horizon
@@ -55,6 +56,8 @@ def _overlays(sample: Any, palette: Sequence[Sequence[int]]) -> np.ndarray:
     """The image under its label, and beside it under its prediction. Void is black."""
     image = mmcv.imresize(mmcv.imread(sample.img_path, channel_order='rgb'), sample.ori_shape[::-1])
     colours = np.array([*palette, (0, 0, 0)], np.uint8)
-    maps = [sample.get(key).data[0] for key in ('gt_sem_seg', 'pred_sem_seg') if key in sample]
+    fields = sample.to_dict()
+    maps = [labels_of(fields)] if 'gt_sem_seg' in fields else []
+    maps.append(prediction_of(fields))
     painted = [colours.take(labels.long().cpu().numpy(), 0, mode='clip') for labels in maps]
     return np.hstack([cv2.addWeighted(image, 0.4, layer, 0.6, 0) for layer in painted])

@@ -1,40 +1,106 @@
-"""What the flags of ``test`` change in a config."""
+"""What flags, and the data, change in a config."""
 
 from collections.abc import MutableMapping
 from typing import Any
 
 from mmengine import Config
+from mmengine.evaluator import Evaluator
+from mmengine.registry import init_default_scope
+from mmengine.runner import Runner
+from mmseg.registry import DATASETS
 
-from mmseg_hyp.datasets.base import BY_NAME
+from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
+from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes, require, segments
+from mmseg_hyp.evaluation.metric import HierarchyMetric
+from mmseg_hyp.models.coarse import predict_coarsely
+from mmseg_hyp.runs.configs import add_hook, dataset_name, datasets_of, nodes, require, segments
 from mmseg_hyp.runs.domains import Domains
 
+_PHASES = ('train', 'val', 'test')
+#: The preset for each of MMSegmentation's datasets that has one.
+_PRESETS = {'pascalvoc': 'voc', 'ade20k': 'ade20k'}
 
-def use_hierarchy(config: Config, hierarchy: str) -> None:
-    """Score under this tree, adding a ``HierarchyMetric`` to a config that has none."""
+
+def use_hierarchy(config: Config, hierarchy: str, phase: str = 'test') -> None:
+    """Score under this tree, adding a ``HierarchyMetric`` to a config that has none.
+
+    A ``Folder`` that does not name its classes takes them from it, and so does an HSSN head that
+    was given no tree.
+    """
     if not segments(config):
         raise InputError('--hierarchy is for segmentation models')
-    if not hierarchy_metrics(config):
-        others = config.test_evaluator
+    key = f'{phase}_evaluator'
+    if config.get(key) and not hierarchy_metrics(config, phase):
+        others = config[key]
         others = others.get('metrics', others) if isinstance(others, dict) else others
         others = others if isinstance(others, list | tuple) else [others]
-        config.test_evaluator = [*others, dict(type='HierarchyMetric')]
-    for metric in hierarchy_metrics(config):
+        config[key] = [*others, dict(type='HierarchyMetric')]
+    for metric in hierarchy_metrics(config, phase):
         metric['hierarchy'] = hierarchy
+    for dataset in datasets_of(config, phase):
+        if dataset_name(dataset) == 'folder' and not dataset.get('hierarchy'):
+            dataset['hierarchy'] = hierarchy
+    for head in _hssn_heads(config):
+        head['hierarchy'] = head.get('hierarchy') or hierarchy
+
+
+def train_under(config: Config, hierarchy: str) -> None:
+    """Make this the tree of every part of a training, and of the config that it saves."""
+    for phase in _PHASES:
+        use_hierarchy(config, hierarchy, phase)
+    for head in _hssn_heads(config):
+        head['hierarchy'] = hierarchy
 
 
 def implied_hierarchy(config: Config, domains: Domains) -> str | None:
     """The preset that suits a config without a ``HierarchyMetric``, such as a stock one."""
     datasets = [node for node in nodes(domains) if 'pipeline' in node]
-    kinds = {str(dataset['type']).removesuffix('Dataset').lower() for dataset in datasets}
-    own_classes = any(dataset.get('metainfo') for dataset in datasets)
-    street = kinds <= BY_NAME.keys() and not own_classes
-    return 'cityscapes' if street and not hierarchy_metrics(config) else None
+    streets = {name for name, kind in BY_NAME.items() if issubclass(kind, StreetScenes)}
+    presets = {**dict.fromkeys(streets, 'cityscapes'), **_PRESETS}
+    found = {None if own.get('metainfo') else presets.get(dataset_name(own)) for own in datasets}
+    return found.pop() if len(found) == 1 and not hierarchy_metrics(config) else None
 
 
-def hierarchy_metrics(config: Config) -> list[MutableMapping[str, Any]]:
-    return [node for node in nodes(config.test_evaluator) if node.get('type') == 'HierarchyMetric']
+def fill_in_classes(config: Config, phase: str, domains: Domains | None = None) -> None:
+    """Take from the dataset what the config leaves as ``None``: its classes and their tree."""
+    parts = [*nodes(config.model), *(m for p in _PHASES for m in hierarchy_metrics(config, p))]
+    for head in _hssn_heads(config):
+        head.setdefault('classes', None)
+        head.setdefault('hierarchy', None)
+    keys = ('num_classes', 'classes', 'hierarchy')
+    blanks = [(part, key) for part in parts for key in keys if part.get(key, '') is None]
+    if not blanks:
+        return
+    init_default_scope(config.default_scope)
+    chosen = [node for node in nodes(domains) if 'pipeline' in node] or datasets_of(config, phase)
+    dataset = DATASETS.build({**chosen[0], 'lazy_init': True})
+    classes = list(dataset.metainfo['classes'])
+    known = dict(zip(keys, (len(classes), classes, getattr(dataset, 'tree', None)), strict=True))
+    for part, key in blanks:
+        if known[key] is None:
+            raise InputError(f'{part["type"]} needs a class tree: give --hierarchy')
+        part[key] = known[key]
+
+
+def hierarchy_metrics(config: Config, phase: str = 'test') -> list[MutableMapping[str, Any]]:
+    metrics = nodes(config.get(f'{phase}_evaluator'))
+    return [node for node in metrics if node.get('type') == 'HierarchyMetric']
+
+
+def _hssn_heads(config: Config) -> list[MutableMapping[str, Any]]:
+    return [part for part in nodes(config.model) if part.get('type') == 'HSSNHead']
+
+
+def score_coarsely(runner: Runner, evaluator: Evaluator) -> None:
+    """Spare the full-size logits, if nothing that would read them takes part in this run."""
+    foreign = any(
+        getattr(hook, 'draw', False) or not type(hook).__module__.startswith(('mmengine', 'mmseg'))
+        for hook in runner.hooks
+    )
+    ours = all(type(metric) is HierarchyMetric for metric in evaluator.metrics)
+    if ours and not foreign and 'module' not in runner.cfg.model:
+        predict_coarsely(unwrapped(runner.model))
 
 
 def use_tta(config: Config) -> None:

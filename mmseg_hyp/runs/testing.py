@@ -17,6 +17,9 @@ from mmengine.runner import Runner
 import mmseg_hyp
 from mmseg_hyp.datasets.base import BY_NAME
 from mmseg_hyp.engine.checkpoint_guard import CheckpointGuard
+from mmseg_hyp.engine.speed import prepare_for_inference
+from mmseg_hyp.engine.tallies import TallyMetric
+from mmseg_hyp.engine.work_dirs import find_checkpoint
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.reporting import results as result_files
@@ -25,9 +28,9 @@ from mmseg_hyp.reporting.summary import terminal_summary
 from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes
 from mmseg_hyp.runs.domains import Domains, build_datasets, describe
-from mmseg_hyp.runs.entries import WORST_IMAGES, details
+from mmseg_hyp.runs.entries import WORST_IMAGES, details, subsets_by_path
 from mmseg_hyp.runs.pictures import PictureHook
-from mmseg_hyp.runs.switches import hierarchy_metrics
+from mmseg_hyp.runs.switches import fill_in_classes, hierarchy_metrics, score_coarsely
 
 _OWN_METRICS = ('HierarchyMetric', 'HorizonMetric')
 
@@ -51,14 +54,13 @@ def test(
 
     Args:
         config: It is changed in place.
-        checkpoint: A file or a URL.
+        checkpoint: A file, a URL, or a work directory.
         domains: From ``own_domain`` or ``parse_domains``.
         protocol: For the datasets and the metric alike. By default, the config's.
         ensemble: More checkpoints, whose probabilities are averaged with the first one's.
     """
-    for file in (checkpoint, *ensemble):
-        if '://' not in file and not Path(file).expanduser().is_file():
-            raise FileNotFoundError(f'there is no checkpoint file {file}')
+    checkpoint, *ensemble = map(find_checkpoint, (checkpoint, *ensemble))
+    fill_in_classes(config, 'test', domains)
     protocol = _set_protocol(config, domains, protocol)
     init_default_scope(config.default_scope)
     datasets = build_datasets(domains)
@@ -73,6 +75,8 @@ def test(
     runner.call_hook('before_run')
     _load(runner, checkpoint, ensemble)
     results = _heading(runner, checkpoint, protocol) | {'ensemble': list(ensemble)}
+    prepare_for_inference(runner.model)
+    score_coarsely(runner, runner.test_evaluator)
     descriptions = {name: describe(dataset) for name, dataset in datasets.items()}
     done = _finished_before(runner, results, descriptions)
     require_sound(
@@ -88,6 +92,9 @@ def test(
         for hook in runner.hooks:
             if isinstance(hook, PictureHook) and len(loops) > 1:
                 hook.subfolder = result_files.slug(name)
+        for metric in loop.evaluator.metrics:
+            if isinstance(metric, TallyMetric):
+                metric.subset_of = subsets_by_path(datasets[name])
         metrics = loop.run()
         done[name] = _entries(runner, name, {**descriptions[name], 'metrics': metrics})
         results['domains'] = {
@@ -114,6 +121,7 @@ def _set_protocol(config: Config, domains: Domains, protocol: str | None) -> str
         part['protocol'] = protocol
     for metric in hierarchy_metrics(config):
         metric.setdefault('keep_worst', WORST_IMAGES)
+        metric.setdefault('backoff', True)
     if protocol != 'standard' and not metrics:
         raise InputError('--protocol needs a HierarchyMetric in test_evaluator: add --hierarchy')
     return protocol
@@ -165,6 +173,7 @@ def _heading(runner: Runner, checkpoint: str, protocol: str) -> dict[str, Any]:
         'smoke': guard.loaded_smoke,
         'protocol': protocol,
         'tta': 'module' in config.model,
+        'amp': bool(config.test_cfg.get('fp16')),
         'versions': versions,
         'fingerprint': digest.hexdigest(),
     }

@@ -1,17 +1,24 @@
 """Training, through MMEngine's Runner."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from mmengine import Config
 from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
-from torch.utils.data import Subset
+from torch import nn
+from torch.utils.data import DataLoader, Subset
 
+from mmseg_hyp.engine.speed import match_layouts, mixed_precision, put_channels_last
+from mmseg_hyp.engine.watchdog import Watchdog, start_worker
+from mmseg_hyp.engine.work_dirs import last_checkpoint
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes, require
+from mmseg_hyp.runs.switches import fill_in_classes, score_coarsely
 
 _SMOKE_ITERATIONS = 3
 _SMOKE_CROP = (128, 128)
@@ -20,53 +27,87 @@ _SMOKE_BATCH = 2
 _SMOKE_VALIDATION_IMAGES = 3
 
 
+class _TrainRunner(Runner):
+    def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> Any:
+        if _wrapper_type(self.cfg) == 'AmpOptimWrapper':
+            put_channels_last(model)
+        return super().wrap_model(model_wrapper_cfg, model)
+
+    @staticmethod
+    def build_dataloader(*arguments: Any, **settings: Any) -> DataLoader:
+        loader = Runner.build_dataloader(*arguments, **settings)
+        loader.worker_init_fn = functools.partial(start_worker, loader.worker_init_fn)
+        return loader
+
+    def resume(self, *arguments: Any, **settings: Any) -> None:
+        super().resume(*arguments, **settings)
+        if optimizer := getattr(self.optim_wrapper, 'optimizer', None):
+            match_layouts(optimizer)
+
+
 def train(
-    config: Config, amp: bool = False, smoke: bool = False, hooks: Sequence[Hook] = ()
+    config: Config, amp: bool | None = None, smoke: bool = False, hooks: Sequence[Hook] = ()
 ) -> None:
     """Check the data, then train into ``config.work_dir``.
 
     Args:
         config: It is changed in place.
-        amp: Use mixed precision.
+        amp: Use mixed precision and channels-last. By default, where the hardware gains by it.
         smoke: Take a few small steps from random weights, and validate on a few images.
         hooks: Added to the config's, without being saved in it.
     """
     require(config, 'training', 'model', 'train_dataloader', 'train_cfg', 'optim_wrapper')
-    if amp:
-        _use_amp(config)
+    fill_in_classes(config, 'train')
+    set_precision(config, amp)
     if smoke:
         _shrink(config)
-    if config.get('resume') and _has_moved_on(config):
-        config.load_from = None
+    if config.get('resume'):
+        _choose_checkpoint(config)
     add_hook(config, type='CheckpointGuard', smoke=smoke)
-    runner = RUNNERS.build(config) if 'runner_type' in config else Runner.from_cfg(config)
-    runner.register_custom_hooks(list(hooks))
+    runner = RUNNERS.build(config) if 'runner_type' in config else _TrainRunner.from_cfg(config)
+    watchdog = Watchdog()
+    runner.register_custom_hooks([*hooks, watchdog])
 
     loaders = [runner.train_dataloader, *([runner.val_dataloader] if runner.val_loop else [])]
     require_sound([loader.dataset for loader in loaders], runner.logger)
+    if runner.val_loop:
+        score_coarsely(runner, runner.val_evaluator)
     if smoke and runner.val_loop:
         dataset = runner.val_dataloader.dataset
         few = Subset(dataset, range(len(dataset))[:_SMOKE_VALIDATION_IMAGES])
         settings = {**config.val_dataloader, 'dataset': few}
         runner.val_loop.dataloader = runner.build_dataloader(settings, runner.seed)
-    runner.train()
+    with watchdog:
+        runner.train()
 
 
-def _has_moved_on(config: Config) -> bool:
-    """Whether ``load_from`` only started this run, which has checkpoints of its own by now.
+def _choose_checkpoint(config: Config) -> None:
+    """Resume from the run's last checkpoint, unless ``load_from`` names another of its own.
 
-    MMEngine would resume from it, and write over them.
+    One from elsewhere only started this run. MMEngine would resume from it, over the later ones.
     """
     folder = Path(config.work_dir).resolve()
-    own = Path(config.get('load_from') or '.').resolve().parent == folder
-    return (folder / 'last_checkpoint').exists() and not own
+    own = config.get('load_from') and Path(config.load_from).resolve().parent == folder
+    if not own and (last := last_checkpoint(folder)):
+        config.load_from = str(last)
 
 
-def _use_amp(config: Config) -> None:
-    kind = config.optim_wrapper.get('type', 'OptimWrapper')
-    if kind == 'OptimWrapper':
-        config.optim_wrapper.update(type='AmpOptimWrapper', loss_scale='dynamic')
-    elif kind != 'AmpOptimWrapper':
+def _wrapper_type(config: Config) -> str | None:
+    """``None`` where there are several optimisers, each with a wrapper of its own."""
+    settings = config.optim_wrapper
+    return settings.get('type', 'OptimWrapper') if 'optimizer' in settings else None
+
+
+def set_precision(config: Config, amp: bool | None) -> None:
+    """Choose the optimiser's wrapper, which holds the precision. See :func:`train`."""
+    kind, fast = _wrapper_type(config), mixed_precision()
+    if kind == 'OptimWrapper' and (amp or (amp is None and fast is not None)):
+        config.optim_wrapper.update(type='AmpOptimWrapper', **(fast or {}))
+    elif kind == 'AmpOptimWrapper' and amp is False:
+        config.optim_wrapper.type = 'OptimWrapper'
+        for key in ('dtype', 'loss_scale', 'use_fsdp'):
+            config.optim_wrapper.pop(key, None)
+    elif amp and kind != 'AmpOptimWrapper':
         raise InputError(f'--amp needs optim_wrapper.type to be OptimWrapper, got {kind!r}')
 
 

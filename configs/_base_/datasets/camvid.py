@@ -10,10 +10,9 @@ train_dataloader = dict(
         pipeline=[
             dict(type='LoadImageFromFile'),
             dict(type='LoadAnnotations'),
-            dict(type='RandomResize', scale=(480, 360), ratio_range=(0.7, 1.4), keep_ratio=True),
-            dict(type='RandomCrop', crop_size=(224, 224), cat_max_ratio=0.75),
+            dict(type='ScaledCrop', ratio_range=(0.7, 1.4), crop_size=(224, 224)),
             dict(type='RandomFlip', prob=0.5),
-            dict(type='PhotoMetricDistortion'),
+            dict(type='ColourDistortion'),
             dict(type='PackSegInputs'),
         ],
     ),

@@ -13,10 +13,11 @@ train_dataloader = dict(
         pipeline=[
             dict(type='LoadImageFromFile'),
             dict(type='LoadAnnotations'),
-            dict(type='RandomResize', scale=(2048, 1024), ratio_range=(0.5, 2.0), keep_ratio=True),
-            dict(type='RandomCrop', crop_size=(512, 1024), cat_max_ratio=0.75),
+            dict(
+                type='ScaledCrop', scale=(2048, 1024), ratio_range=(0.5, 2), crop_size=(512, 1024)
+            ),
             dict(type='RandomFlip', prob=0.5),
-            dict(type='PhotoMetricDistortion'),
+            dict(type='ColourDistortion'),
             dict(type='PackSegInputs'),
         ],
     ),

@@ -1,0 +1,26 @@
+"""Made-up inputs of any size."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mmseg_hyp.hierarchy import Hierarchy
+
+
+def tree_of(classes: int, levels: int = 2) -> Hierarchy:
+    """Cityscapes' tree if it fits, else one with three children to a group."""
+    if (classes, levels) == (19, 2):
+        return Hierarchy.load('cityscapes')
+    return Hierarchy(
+        tuple(
+            tuple(f'node {level} {leaf // 3**level}' for level in reversed(range(levels)))
+            for leaf in range(classes)
+        )
+    )
+
+
+def block_labels(classes: int, size: tuple[int, int], device: str) -> Tensor:
+    """(H, W) labels in blocks, a tenth of them void."""
+    blocks = torch.randint(classes, (1, 1, 16, 32), device=device).float()
+    blocks[torch.rand_like(blocks) < 0.1] = 255
+    return functional.interpolate(blocks, size)[0, 0].long()

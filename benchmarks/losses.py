@@ -1,0 +1,48 @@
+"""Resizing, loss and accuracy, forward plus backward, against the stock ``loss_by_feat``."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from mmengine.structures import PixelData
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+
+from benchmarks.inputs import block_labels, tree_of
+from benchmarks.timing import Case
+
+_stock_loss = BaseDecodeHead.loss_by_feat.__wrapped__
+
+
+def cases(device: str) -> Iterator[Case]:
+    yield _case(device, 19, (512, 1024), target=0.5, memory_target=0.5)
+    yield _case(device, 2, (361, 479))
+    yield _case(device, 150, (257, 343))
+    yield _case(device, 19, (512, 1024), levels=2, target=1.5)
+    yield _case(device, 150, (257, 343), levels=5)
+
+
+def _case(
+    device: str, classes: int, size: tuple[int, int], levels: int = 0, **targets: float
+) -> Case:
+    """With ``levels``, ours is HSSN's loss, without its triplet term on the backbone's features."""
+    settings: dict[str, Any] = dict(in_channels=8, channels=8, num_classes=classes)
+    flat = head = MODELS.build(dict(settings, type='FCNHead'))
+    if levels:
+        tree = tree_of(classes, levels)
+        hssn = dict(type='HSSNHead', base='FCNHead', hierarchy=tree, classes=tree.classes)
+        head = MODELS.build({**settings, **hssn})
+    labels = [block_labels(classes, size, device)[None] for _ in range(2)]
+    samples = [SegDataSample(gt_sem_seg=PixelData(data=own)) for own in labels]
+
+    def step(loss: Callable[..., Any], owner: BaseDecodeHead) -> Callable[[], None]:
+        shape = (2, owner.out_channels, size[0] // 4, size[1] // 4)
+        logits = torch.randn(shape, device=device, requires_grad=True)
+        return lambda: sum(
+            value for key, value in loss(owner, logits, samples).items() if 'loss' in key
+        ).backward()
+
+    kind = f'HSSN loss, {levels} levels,' if levels else 'resizing, loss and accuracy'
+    name = f'{kind} 2x{classes}x{size[0]}x{size[1]}'
+    return Case(name, step(type(head).loss_by_feat, head), step(_stock_loss, flat), **targets)

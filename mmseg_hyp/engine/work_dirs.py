@@ -1,0 +1,57 @@
+"""The checkpoints in a work directory."""
+
+import os
+import time
+from pathlib import Path
+
+_POINTER = 'last_checkpoint'
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    """The checkpoint that a training saved last, if it saved any.
+
+    MMEngine's pointer holds an absolute path, which a moved folder outdates, and it is written in
+    place, so a kill or a full disk can leave it empty.
+    """
+    pointer = folder / _POINTER
+    name = Path(os.fsdecode(pointer.read_bytes()).strip()) if pointer.is_file() else Path()
+    for candidate in (folder / name.name, name):  # the second is in a CheckpointHook's out_dir
+        if candidate.is_file():
+            return candidate
+    own = [path for path in folder.glob('*_*.pth') if _is_periodic(path.stem)]
+    return max(own, key=lambda path: path.stat().st_mtime_ns, default=None)
+
+
+def _is_periodic(stem: str) -> bool:
+    unit, _, number = stem.partition('_')
+    return unit in ('iter', 'epoch') and number.isdigit()
+
+
+def find_checkpoint(name: str | os.PathLike[str]) -> str:
+    """A file or a URL as it is; for a work directory, its best checkpoint, or else its last."""
+    path = Path(name).expanduser()
+    if '://' in str(name) or path.is_file():
+        return str(name)
+    best = [file for file in path.glob('best_*.pth') if file.stem.rpartition('_')[2].isdigit()]
+    found = best[0] if len(best) == 1 else last_checkpoint(path)
+    if found is None:
+        raise FileNotFoundError(
+            f'there is no checkpoint {"in" if path.is_dir() else "file"} {name}'
+        )
+    return str(found)
+
+
+def move_earlier_run(folder: Path) -> Path | None:
+    """Move any checkpoints, with their results, into a new subfolder, and return it."""
+    files = [*folder.glob('*.pth'), *folder.glob(_POINTER), *folder.glob('results.json')]
+    if not any(file.suffix == '.pth' for file in files):
+        return None
+    earlier = folder / f'before_{time.strftime("%Y%m%d_%H%M%S")}'
+    while earlier.exists():
+        earlier = earlier.with_name(f'{earlier.name}+')
+    earlier.mkdir()
+    for file in files:
+        file.rename(earlier / file.name)
+    if (earlier / _POINTER).exists() and (last := last_checkpoint(earlier)):
+        (earlier / _POINTER).write_bytes(os.fsencode(last))
+    return earlier

@@ -1,0 +1,107 @@
+"""From logits to every level's probabilities, a cache-sized run of pixels at a time.
+
+Shapes: K classes (or nodes of a level), V nodes of all levels, T pixels of a tile.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mmseg_hyp.bands import Resized, slices, tile_length
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy import Hierarchy, level_probabilities, path_scores
+
+
+@dataclass(frozen=True)
+class Logits:
+    """One image's logits, with what is needed to read them.
+
+    Attributes:
+        values: (K, H, W) from a flat model, whose parents follow from Eq. 1.
+        hierarchy: The tree, with its leaves in the order of the class indices.
+        per_node: The values are HSSN's, (V, H, W). Labels and their confidence then come from
+            path scores, and whole distributions from the softmax over the leaves.
+    """
+
+    values: Resized
+    hierarchy: Hierarchy
+    per_node: bool = False
+
+    def read(self, part: Tensor, keep: Tensor | float = 1) -> tuple[list[Tensor], list[Tensor]]:
+        """Each level's probabilities (times ``keep``) and scores, from some of the values."""
+        leaves = part[: self.hierarchy.sizes[0]]
+        leaves = (leaves - leaves.amax(0)).exp_()  # written out, a softmax needs no second copy
+        leaves *= keep / leaves.sum(0)
+        probabilities = level_probabilities(leaves, self.hierarchy)
+        scores = path_scores(part, self.hierarchy) if self.per_node else probabilities
+        # A softmax with one NaN is NaN throughout, so one row tells.
+        if (leaves[0] + scores[0][0]).sum().isnan():
+            raise InputError('the model gave NaN or infinite logits')
+        return probabilities, scores
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Each list has one entry for each level, leaves first.
+
+    Attributes:
+        probabilities: (K, T), zero where void.
+        scores: (K, T), which choose the label and give its confidence.
+        truth: (T,) true nodes; K where void.
+    """
+
+    probabilities: list[Tensor]
+    scores: list[Tensor]
+    truth: list[Tensor]
+
+
+@torch.no_grad()
+def labelled_tiles(logits: Logits, labels: Tensor, ignore_index: int = 255) -> Iterator[Tile]:
+    """Go through an image whose labels (H, W) are class indices or ``ignore_index``."""
+    tree, device = logits.hierarchy, logits.values.coarse.device
+    classes = tree.sizes[0]
+    channels = sum(tree.sizes) if logits.per_node else classes
+    if logits.values.shape != (channels, *labels.shape):
+        raise InputError(
+            f'expected logits of shape {(channels, *labels.shape)} for this label and hierarchy, '
+            f'got {logits.values.shape}'
+        )
+    ancestors = ancestor_table(tree, device)
+    for rows, band in logits.values.bands():
+        pixels, truths = band.flatten(1), labels[rows].to(device).flatten()
+        for run in slices(len(truths), tile_length(channels, device)):
+            truth = truths[run].long()
+            void = truth == ignore_index
+            _check_labels(truth.masked_fill(void, 0), classes, ignore_index)
+            truth = truth.masked_fill(void, classes)
+            nodes = [truth, *(row.index_select(0, truth) for row in ancestors[1:])]
+            yield Tile(*logits.read(pixels[:, run], ~void), nodes)
+
+
+def ancestor_table(tree: Hierarchy, device: torch.device) -> Tensor:
+    """Row ``level`` maps a leaf to its node, and void (K) to one past the level's last node."""
+    rows = zip(tree.ancestors, tree.sizes, strict=True)
+    return torch.tensor([(*above, size) for above, size in rows], device=device)
+
+
+def winners(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The greatest of scores (K, ...) and its index, the first in a tie.
+
+    ``max`` and ``argmax`` down the first dimension are not vectorised on a CPU. This is.
+    """
+    best = scores.amax(0)
+    countdown = torch.arange(len(scores), 0, -1, dtype=scores.dtype, device=scores.device)
+    marks = torch.eq(scores, best, out=torch.empty_like(scores))
+    marks *= countdown.view(-1, *[1] * best.ndim)
+    return best, (len(scores) - marks.amax(0)).long()
+
+
+def _check_labels(labels: Tensor, classes: int, ignore_index: int) -> None:
+    for value in torch.stack(labels.aminmax()).tolist():
+        if not 0 <= value < classes:
+            raise InputError(
+                f'label {value} is neither a class (0 to {classes - 1}) nor ignored '
+                f"({ignore_index}); map the labels to the model's classes"
+            )
