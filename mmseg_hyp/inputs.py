@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageFile, ImageOps
 
 from mmseg_hyp.errors import InputError
 
@@ -34,9 +35,33 @@ def read_text(path: Path) -> str:
         raise InputError(f'{path} is not UTF-8 text: save it as that') from None
 
 
+def open_image(path: Path) -> ImageFile.ImageFile:
+    """Open an image without decoding it, unless it is past the limit. Use it within ``reading``."""
+    try:
+        return Image.open(path)
+    except Image.DecompressionBombError:
+        limit = 2e-6 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise InputError(
+            f'is past the limit of {limit:.0f} megapixels: cut it into tiles'
+        ) from None
+
+
+def read_rgb(path: Path, upright: bool = False) -> np.ndarray:
+    """Any image as 8-bit RGB, (H, W, 3). With ``upright``, its EXIF rotation is applied."""
+    with reading(path), open_image(path) as image:
+        return np.array(as_rgb(ImageOps.exif_transpose(image) if upright else image))
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips 16-bit grey."""
+    return (image.point(lambda value: value / 257) if image.mode == 'I;16' else image).convert(
+        'RGB'
+    )
+
+
 def check_image(path: Path) -> None:
     """Read an image to its end, as cheaply as its format allows."""
-    with reading(path), Image.open(path) as image:
+    with reading(path), open_image(path) as image:
         if image.format == 'PNG':
             image.verify()
         else:

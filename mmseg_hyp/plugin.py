@@ -25,5 +25,11 @@ for _module in (
     'rbc.horizon.fitting',
     'rbc.horizon.metric',
     'rbc.horizon.model',
+    'rbc.stereo.aggregation',
+    'rbc.stereo.datasets',
+    'rbc.stereo.features',
+    'rbc.stereo.head',
+    'rbc.stereo.metric',
+    'rbc.stereo.model',
 ):
     import_module(f'mmseg_hyp.{_module}')

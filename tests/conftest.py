@@ -51,3 +51,17 @@ def trained(streets, tmp_path_factory):
     flags = ['--data-root', streets, '--work-dir', folder, *options(train_cfg__max_iters=30)]
     assert command('train', TINY, *flags) == 0
     return folder / 'iter_30.pth'
+
+
+@pytest.fixture(scope='session')
+def stereo_checkpoint(tmp_path_factory):
+    from tests.helpers import NARROW, command, options
+
+    folder = tmp_path_factory.mktemp('stereo')
+    short = options(
+        train_cfg__max_iters=8,
+        train_dataloader__dataset__count=32,
+        val_dataloader__dataset__count=1,
+    )
+    assert command('train', NARROW, '--work-dir', folder, *short) == 0
+    return folder / 'iter_8.pth'

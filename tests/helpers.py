@@ -12,6 +12,7 @@ from mmseg_hyp.cli import main
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 TINY = REPOSITORY / 'configs/synthetic/flat_hyp_tiny.py'
+NARROW = REPOSITORY / 'configs/stereo/planes_narrow.py'
 CLASSES = get_classes('cityscapes')
 #: Real samples, whose licences keep them out of the repository.
 SAMPLES = Path(os.environ.get('MMSEG_HYP_SAMPLES', REPOSITORY.parent / 'shared/data'))

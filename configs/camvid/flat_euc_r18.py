@@ -5,4 +5,4 @@ _base_ = [
 ]
 
 # On so short a schedule the classifier needs a far higher rate than the rest (chosen on `val`).
-optim_wrapper = dict(paramwise_cfg=dict(custom_keys={'conv_seg': dict(lr_mult=100)}))
+optim_wrapper = dict(paramwise_cfg=dict(custom_keys={'conv_seg': dict(lr_mult=15)}))

@@ -1,5 +1,8 @@
 """How well an uncertainty ranks errors."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -8,6 +11,11 @@ from mmseg_hyp.errors import InputError
 
 #: The percentages of the samples that are removed, as in the authors' code.
 REMOVED = range(99)
+_CELLS = 1 << 16
+#: asinh of the log-odds of any float32 within its range stays below this.
+_LARGEST_KEY = 5.5
+#: Errors are summed as whole multiples of this, so their order makes no difference.
+_ERROR_UNIT = 2.0**-20
 
 
 def sparsification_curves(
@@ -54,3 +62,46 @@ def ause(errors: Tensor | ArrayLike, uncertainty: Tensor | ArrayLike) -> float:
     """
     curve, oracle = sparsification_curves(errors, uncertainty)
     return float((curve - oracle).sum())
+
+
+@dataclass(frozen=True)
+class RankedErrors:
+    """A sparsification curve in constant memory: samples and their errors, in cells of a ranking.
+
+    Cells are narrowest at the two ends of the ranking's range, where confident models and
+    untrained ones crowd their values. The samples within a cell are removed evenly.
+
+    Attributes:
+        table: (2, cells) int64: the number of samples, and the sum of their errors.
+    """
+
+    table: np.ndarray
+
+    def __add__(self, other: 'RankedErrors') -> 'RankedErrors':
+        return RankedErrors(self.table + other.table)
+
+    @classmethod
+    def of(cls, errors: Tensor, ranking: Tensor, low: float, high: float) -> 'RankedErrors':
+        """Count absolute ``errors`` (N,) by their ``ranking``, which lies in [low, high]."""
+        odds = (ranking - low).clamp_min_(1e-38).log_() - (high - ranking).clamp_min_(1e-38).log_()
+        keys = (odds.abs() + (odds.square() + 1).sqrt_()).log_().copysign_(odds)
+        cells = keys.add_(_LARGEST_KEY).mul_(_CELLS / 2 / _LARGEST_KEY).long()
+        units = (errors / _ERROR_UNIT).round_().long()
+        table = cells.new_zeros(2, _CELLS)
+        table.scatter_add_(1, cells.expand(2, -1), torch.stack([torch.ones_like(units), units]))
+        return cls(table.cpu().numpy())
+
+    @property
+    def samples(self) -> int:
+        return int(self.table[0].sum())
+
+    @property
+    def mean(self) -> float:
+        return float(self.table[1].sum()) * _ERROR_UNIT / self.samples
+
+    def curve(self) -> np.ndarray:
+        """As in :func:`sparsification_curves`."""
+        samples, errors = np.pad(self.table.cumsum(1), [(0, 0), (1, 0)])
+        kept = self.samples - np.array(REMOVED) * self.samples // 100
+        means = np.interp(kept, samples, errors) / kept
+        return means / means[0] if means[0] else means

@@ -4,15 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 
 from mmseg_hyp import rbc
+from mmseg_hyp.reporting.figures import COLOURS, new_figure, pixels_of
 
 if TYPE_CHECKING:
     from mmseg_hyp.rbc.horizon.metric import LineResult
 
-_TRUE, _PREDICTED = '#0072b2', '#d55e00'
+_TRUE, _PREDICTED = COLOURS[:2]
 #: A second mode with less mass than this is not drawn.
 _LEAST_MASS = 0.15
 _TITLES = (
@@ -21,11 +20,11 @@ _TITLES = (
 )
 
 
-def draw_horizon(result: 'LineResult', edges: torch.Tensor, dataset: Any) -> np.ndarray:
-    """Return the RGB picture of one of ``dataset``'s images."""
-    figure = Figure(figsize=(11, 3.2), layout='constrained')
+def draw_horizon(result: 'LineResult', edges: torch.Tensor, pixels: np.ndarray) -> np.ndarray:
+    """Return the RGB picture of a result, over its image's ``pixels``, which may be reduced."""
+    figure = new_figure(11, 3.2)
     photo, *plots = figure.subplots(1, 3)
-    pixels, (height, width) = dataset.load_image(dataset.get_data_info(result.index))
+    height, width = result.ori_shape
     extent = (-width / 2, width / 2, -height / 2, height / 2)
     photo.imshow(pixels, extent=extent)
 
@@ -55,6 +54,4 @@ def draw_horizon(result: 'LineResult', edges: torch.Tensor, dataset: Any) -> np.
         ticks = np.linspace(0, len(probs) - 1, 5).round().astype(int)
         plot.set_xticks(ticks, [f'{value:.2f}' for value in rbc.bin_centres(own)[ticks]])
         plot.set(xlabel=_TITLES[position], ylabel='probability of the bin')
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3]
+    return pixels_of(figure)

@@ -14,6 +14,7 @@ FILE_NAME = 'results.json'
 FORMAT_VERSION = 1
 #: The paper's names for the models that our config files start with.
 _METHODS = {'flat_hyp': 'Flat-Hyp', 'flat_euc': 'Flat-Euc', 'hssn': 'HSSN'}
+_UNITS = {'CRPS': 'times 100, and CRPS in bins', 'EPE': 'times 100, and EPE in pixels'}
 _MARKS = {'smoke': 'smoke run', 'tta': 'TTA', 'amp': 'mixed precision', 'calibration': 'calibrated'}
 
 
@@ -123,8 +124,8 @@ def protocol_note(runs: Sequence[Run]) -> str:
 
 def units_note(runs: Sequence[Run]) -> str:
     """Such as ``'in percent'``."""
-    in_bins = any('CRPS' in key for key in metric_keys(runs))
-    return 'times 100, and CRPS in bins' if in_bins else 'in percent'
+    keys = ' '.join(metric_keys(runs))
+    return next((note for key, note in _UNITS.items() if key in keys), 'in percent')
 
 
 def metric_keys(runs: Sequence[Run]) -> list[str]:
@@ -166,7 +167,7 @@ def best_score(
 ) -> float | None:
     """The best of some of the runs' scores; of fewer than two, or of unlike runs, none is."""
     known = [score for score in scores if score is not None]
-    choose = min if re.search('ECE|AUSE|CRPS', key) else max
+    choose = min if re.search('ECE|AUSE|CRPS|PE$|D1$', key) else max
     return choose(known) if len(known) > 1 and not differences(runs, domain) else None
 
 

@@ -10,6 +10,8 @@ from mmengine import Config
 import mmseg_hyp
 from mmseg_hyp.errors import InputError
 
+_TASKS = {'HorizonHead': 'horizon', 'DisparityHead': 'stereo'}
+
 
 def shipped_configs() -> Path:
     """The folder of our own configs: inside the package in a wheel, beside it in a checkout."""
@@ -85,9 +87,10 @@ def nodes(settings: Any) -> Iterator[MutableMapping[str, Any]]:
             yield from nodes(child)
 
 
-def segments(config: Config) -> bool:
-    """Whether the config's task is segmentation."""
-    return any('decode_head' in part for part in nodes(config.model))
+def task_of(model: Mapping[str, Any]) -> str:
+    """``'horizon'``, ``'stereo'`` or ``'segmentation'``, from a model's settings."""
+    kinds = {part.get('type') for part in nodes(model)}
+    return next((task for head, task in _TASKS.items() if head in kinds), 'segmentation')
 
 
 def add_hook(config: Config, **hook: Any) -> None:

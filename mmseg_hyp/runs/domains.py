@@ -9,20 +9,22 @@ from typing import Any
 from mmengine import Config
 from mmseg.registry import DATASETS
 
-from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
+from mmseg_hyp.datasets.base import BY_NAME
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.runs.configs import dataset_name, datasets_of, segments
+from mmseg_hyp.rbc.stereo import datasets as stereo_datasets
+from mmseg_hyp.runs.configs import dataset_name, datasets_of, task_of
 
 #: Each domain's name, and the settings of its dataset.
 Domains = dict[str, dict[str, Any]]
 _ARGUMENT = re.compile(r'([^/:=]+)(?:/([^:=]+))?(?::([^=]+))?(?:=(.+))?', re.DOTALL)
 
 
-def dataset_class(name: str) -> type[StreetScenes]:
+def dataset_class(name: str, task: str = 'segmentation') -> Any:
     """Look a dataset up by its name on the command line."""
-    if name.lower() not in BY_NAME:
-        raise InputError(f'unknown dataset {name!r}: choose from {", ".join(sorted(BY_NAME))}')
-    return BY_NAME[name.lower()]
+    known = stereo_datasets.BY_NAME if task == 'stereo' else BY_NAME
+    if name.lower() not in known:
+        raise InputError(f'unknown dataset {name!r}: choose from {", ".join(sorted(known))}')
+    return known[name.lower()]
 
 
 def own_domain(config: Config) -> Domains:
@@ -36,8 +38,8 @@ def parse_domains(arguments: Sequence[str], config: Config) -> Domains:
     Each domain gets the config's test pipeline and classes. Its folder is ``data/NAME`` by
     default, and for the config's own dataset the config's.
     """
-    if not segments(config):
-        raise InputError('--domains is for segmentation models: use --data-root')
+    if (task := task_of(config.model)) == 'horizon':
+        raise InputError('--domains is for segmentation and stereo models: use --data-root')
     own = datasets_of(config, 'test')[0]
     shared = {key: own[key] for key in ('pipeline', 'metainfo') if key in own}
     domains = {}
@@ -48,7 +50,7 @@ def parse_domains(arguments: Sequence[str], config: Config) -> Domains:
         name = argument.partition('=')[0].lower()
         if name in domains:
             raise InputError(f'the domain {name} is given twice')
-        kind = dataset_class(kind).__name__
+        kind = dataset_class(kind, task).__name__
         default = own.get('data_root') if kind.lower() in own_domain(config) else None
         root = folder or default or f'data/{kind.lower()}'
         domains[name] = dict(shared, type=kind, data_root=root, subset=subset, split=split)

@@ -4,13 +4,16 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from mmseg_hyp.evaluation.metric import HierarchyMetric
 from mmseg_hyp.evaluation.scores import flat_metrics
 from mmseg_hyp.rbc.horizon.metric import HorizonMetric
+from mmseg_hyp.rbc.stereo.metric import StereoMetric
 from mmseg_hyp.reporting.horizon_pictures import draw_horizon
 from mmseg_hyp.reporting.panels import node_colours, save_panels
+from mmseg_hyp.reporting.stereo_pictures import draw_stereo
 
 #: Images shown for each domain in the report.
 WORST_IMAGES = 3
@@ -28,6 +31,8 @@ def details(metric: Any, dataset: Any, folder: Path, base: Path) -> tuple[Entry,
         return _segmentation(metric, dataset, folder, base)
     if isinstance(metric, HorizonMetric):
         return _horizons(metric, dataset, folder, base)
+    if isinstance(metric, StereoMetric):
+        return _disparities(metric, dataset, folder, base), {}
     return {}, {}
 
 
@@ -66,18 +71,15 @@ def _segmentation(
 def _horizons(
     metric: HorizonMetric, dataset: Any, folder: Path, base: Path
 ) -> tuple[Entry, dict[str, Entry]]:
-    folder.mkdir(parents=True, exist_ok=True)
-
     def examples(images: list[Any]) -> list[Entry]:
         ranked = sorted(images, key=lambda image: image.error)
         chosen = {'Median error': ranked[len(ranked) // 2], 'Largest error': ranked[-1]}
         chosen['Least certain'] = min(images, key=lambda image: image.probs.max(1).prod())
         entries = []
         for reason, image in chosen.items():
-            path = folder / f'{image.index}.jpg'
-            Image.fromarray(draw_horizon(image, metric.edges, dataset)).save(path, quality=90)
+            picture = draw_horizon(image, metric.edges, dataset.pixels(image.index))
             caption = f'{reason}: {image.path}, horizon error {image.error:.3f}'
-            entries.append({'caption': caption, 'picture': path.relative_to(base).as_posix()})
+            entries.append(_example(caption, picture, folder / f'{image.index}.jpg', base))
         return entries
 
     names, groups = subsets_by_path(dataset), defaultdict(list)
@@ -95,3 +97,20 @@ def _horizons(
     }
     shown = [] if subsets else examples(metric.images)
     return {'curves': metric.curves(metric.images), 'examples': shown}, subsets
+
+
+def _disparities(metric: StereoMetric, dataset: Any, folder: Path, base: Path) -> Entry:
+    total = metric.total
+    examples = [
+        _example(f'{own.path}: EPE {error:.2f}', draw_stereo(own), folder / f'{rank}.jpg', base)
+        for rank, (error, own) in enumerate(total.worst, 1)
+    ]
+    left_out = getattr(dataset, 'description', {}).get('left_out', {})
+    left_out = {**left_out, 'pairs_without_a_valid_pixel': total.unscored}
+    return {'curves': metric.curves(), 'examples': examples, 'left_out': left_out}
+
+
+def _example(caption: str, picture: np.ndarray, path: Path, base: Path) -> Entry:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(picture).save(path, quality=90)
+    return {'caption': caption, 'picture': path.relative_to(base).as_posix()}

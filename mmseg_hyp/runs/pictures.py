@@ -17,7 +17,9 @@ from mmseg.registry import HOOKS
 from mmseg_hyp.evaluation.samples import labels_of, prediction_of
 from mmseg_hyp.files import output_name
 from mmseg_hyp.rbc.horizon.metric import LineResult
+from mmseg_hyp.rbc.stereo.examples import StereoExample
 from mmseg_hyp.reporting.horizon_pictures import draw_horizon
+from mmseg_hyp.reporting.stereo_pictures import draw_stereo
 
 
 @HOOKS.register_module()
@@ -39,10 +41,13 @@ class PictureHook(Hook):
     ) -> None:
         dataset = runner.test_dataloader.dataset
         for sample in outputs:
-            if isinstance(sample, Mapping):
+            if 'distributions' in sample:
+                name = output_name(sample['img_path'], dataset.metainfo)
+                picture = draw_stereo(StereoExample.of(sample, sample['distributions'].maps()))
+            elif isinstance(sample, Mapping):
                 result = LineResult.of(sample)
                 name = Path(f'{result.index}_{Path(result.path).stem}.png')
-                picture = draw_horizon(result, sample['edges'], dataset)
+                picture = draw_horizon(result, sample['edges'], dataset.pixels(result.index))
             else:
                 name = output_name(sample.img_path, dataset.metainfo)
                 picture = _overlays(sample, dataset.metainfo['palette'])

@@ -14,7 +14,7 @@ from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.metric import HierarchyMetric
 from mmseg_hyp.models.coarse import predict_coarsely
-from mmseg_hyp.runs.configs import add_hook, dataset_name, datasets_of, nodes, require, segments
+from mmseg_hyp.runs.configs import add_hook, dataset_name, datasets_of, nodes, require, task_of
 from mmseg_hyp.runs.domains import Domains
 
 _PHASES = ('train', 'val', 'test')
@@ -28,7 +28,7 @@ def use_hierarchy(config: Config, hierarchy: str, phase: str = 'test') -> None:
     A ``Folder`` that does not name its classes takes them from it, and so does an HSSN head that
     was given no tree.
     """
-    if not segments(config):
+    if task_of(config.model) != 'segmentation':
         raise InputError('--hierarchy is for segmentation models')
     key = f'{phase}_evaluator'
     if config.get(key) and not hierarchy_metrics(config, phase):

@@ -122,6 +122,11 @@ def _set_protocol(config: Config, domains: Domains, protocol: str | None) -> str
     for metric in hierarchy_metrics(config):
         metric.setdefault('keep_worst', WORST_IMAGES)
         metric.setdefault('backoff', True)
+    for metric in nodes(config.test_evaluator):
+        if metric.get('type') == 'StereoMetric':
+            metric.setdefault('keep_worst', WORST_IMAGES)
+            if protocol != 'standard':
+                raise InputError("the paper's stereo code is not published, so it has no protocol")
     if protocol != 'standard' and not metrics:
         raise InputError('--protocol needs a HierarchyMetric in test_evaluator: add --hierarchy')
     return protocol

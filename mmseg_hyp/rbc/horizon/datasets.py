@@ -37,6 +37,9 @@ class HorizonDataset(BaseDataset):
         """The full height and width, without decoding."""
         raise NotImplementedError
 
+    def pixels(self, index: int) -> np.ndarray:
+        return self.load_image(self.get_data_info(index))[0]
+
     def prepare_data(self, idx: int) -> Any:
         info = self.get_data_info(idx)
         info['img'], info['ori_shape'] = self.load_image(info)

@@ -15,7 +15,7 @@ from mmseg.registry import TRANSFORMS
 from PIL import Image
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import reading
+from mmseg_hyp.inputs import as_rgb, open_image, reading
 from mmseg_hyp.rbc.horizon.geometry import to_parameters, to_pixels
 
 #: Labels per image. Samples with fewer are padded with NaN, so that they form a batch.
@@ -28,13 +28,12 @@ def read_photo(path: Path, short_side: int) -> tuple[np.ndarray, tuple[int, int]
     A JPEG is decoded straight at a reduced size. EXIF rotation is not applied: HLW's labels are
     in the pixels as stored.
     """
-    with reading(path), Image.open(path) as photo:
+    with reading(path), open_image(path) as photo:
         width, height = photo.size
         scale = min(short_side / min(width, height), 1)
         size = (round(width * scale), round(height * scale))
         _, box = photo.draft(None, size) or (None, None)
-        rgb = photo.point(lambda value: value / 257) if photo.mode == 'I;16' else photo
-        pixels = rgb.convert('RGB').resize(size, Image.Resampling.BILINEAR, box)
+        pixels = as_rgb(photo).resize(size, Image.Resampling.BILINEAR, box)
     return np.asarray(pixels), (height, width)
 
 

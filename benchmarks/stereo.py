@@ -1,0 +1,66 @@
+"""The stereo head, loss and training step, against ``plain_stereo``."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from mmseg.registry import MODELS
+
+from benchmarks import plain_stereo
+from benchmarks.timing import Case
+from mmseg_hyp.engine.speed import mixed_precision, put_channels_last
+from mmseg_hyp.rbc.stereo.head import DisparityHead
+from mmseg_hyp.rbc.stereo.scenes import draw_pair
+from mmseg_hyp.runs.configs import load_config
+
+
+def cases(device: str) -> Iterator[Case]:
+    for size in ((256, 512), (540, 960)):
+        name = f'stereo head and loss, {size[0]}x{size[1]}'
+        ours, plain = _losses(device, size)
+        yield Case(name, ours, plain, 0.5, 0.25)
+        multimodal, _ = _losses(device, size, neighbourhood=5)
+        yield Case(f'{name}: multimodal against unimodal', multimodal, ours, 2)
+    yield Case('stereo head and loss, 256x512, multimodal', *_losses(device, (256, 512), 5), 0.5)
+    yield Case('stereo training step, 256x512', *_steps(device, (256, 512)), 0.5, 0.5)
+
+
+def _pair(device: str, size: tuple[int, int]) -> list[torch.Tensor]:
+    views, truth = (torch.from_numpy(own).to(device) for own in draw_pair([0], size, 190))
+    return [views.permute(0, 3, 1, 2).unsqueeze(0), truth.unsqueeze(0)]
+
+
+def _losses(device: str, size: tuple[int, int], neighbourhood: int = 1) -> list[Callable[[], Any]]:
+    """From the three outputs at a quarter of the size to their gradients."""
+    head, (_, truth) = DisparityHead(hinge=0.01, neighbourhood=neighbourhood), _pair(device, size)
+    coarse = 3 * torch.randn(6, 1, 48, size[0] // 4, size[1] // 4, device=device)
+    leaves = [part.clone().requires_grad_() for part in coarse]
+    outputs = list(zip(leaves[:3], leaves[3:], strict=True))
+    return [
+        lambda: torch.autograd.grad(sum(head.loss(outputs, truth).values()), leaves),
+        lambda: torch.autograd.grad(plain_stereo.loss(head, outputs, truth), leaves),
+    ]
+
+
+def _steps(device: str, size: tuple[int, int]) -> list[Callable[[], Any]]:
+    ours = MODELS.build(load_config('configs/stereo/hinge_psmnet.py').model).to(device)
+    plain = copy.deepcopy(ours)
+    plain.neck.__class__ = plain_stereo.PlainAggregation
+    if amp := mixed_precision() is not None:
+        put_channels_last(ours)
+    views, truth = _pair(device, size)
+
+    def our_loss() -> Any:
+        with torch.autocast(views.device.type, torch.bfloat16, enabled=amp):
+            return sum(ours(views, {'truth': truth}, 'loss').values())
+
+    def step(model: torch.nn.Module, loss: Callable[[], Any]) -> Callable[[], Any]:
+        optimizer = torch.optim.Adam(model.parameters(), fused=model is ours)
+        return lambda: (loss().backward(), optimizer.step(), optimizer.zero_grad())
+
+    planar = views.contiguous()
+    return [
+        step(ours, our_loss),
+        step(plain, lambda: plain_stereo.loss(plain.head, plain(planar), truth)),
+    ]
