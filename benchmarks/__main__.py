@@ -1,4 +1,4 @@
-"""Print each case's time and peak memory as ratios to its baseline, as Markdown rows."""
+"""Print each case's time and peak memory as ratios to its baseline, and profile the misses."""
 
 import argparse
 import importlib
@@ -23,7 +23,7 @@ def main() -> None:
     from mmengine.registry import init_default_scope
 
     import mmseg_hyp.plugin  # noqa: F401
-    from benchmarks.timing import measure
+    from benchmarks.timing import measure, top_entries
 
     warnings.filterwarnings('ignore', module='mm(seg|engine)')
     init_default_scope('mmseg')
@@ -32,6 +32,7 @@ def main() -> None:
     machine = torch.cuda.get_device_name() if on_gpu else f'{torch.get_num_threads()} CPU threads'
     print(f'torch {torch.__version__}, {machine}\n')
     print('| Work | Ours, ms | Time ratio | Ours, MB | Memory ratio |\n|---|---:|---:|---:|---:|')
+    profiles = []
     for suite in args.suite:
         for case in importlib.import_module(f'benchmarks.{suite}').cases(args.device):
             ours, other = measure([case.ours, case.baseline], args.repeats, args.device)
@@ -40,6 +41,9 @@ def main() -> None:
             cells.append(f'{ours.peak_bytes / 1e6:.0f}' if other.peak_bytes else '')
             cells.append(_ratio(ours.peak_bytes, other.peak_bytes, case.memory_target))
             print(f'| {" | ".join(cells)} |', flush=True)
+            if 'misses' in cells[2] and suite not in ('loaders', 'commands'):
+                profiles.append(f'- {case.name}: {top_entries(case.ours, args.device)}')
+    print('', *profiles, sep='\n')
 
 
 def _ratio(ours: float, baseline: float, target: float | None) -> str:

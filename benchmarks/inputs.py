@@ -1,10 +1,21 @@
-"""Made-up inputs of any size."""
+"""Made-up inputs of any size, and MMSegmentation's own configs."""
 
+from pathlib import Path
+
+import mmseg
 import torch
+from mmengine import Config
 from torch import Tensor
 from torch.nn import functional
 
 from mmseg_hyp.hierarchy import Hierarchy
+
+STOCK = Path(mmseg.__file__).parent / '.mim'
+
+
+def stock_config(network: str) -> Config:
+    family, name = network.partition('_')[0], network.replace('r101', 'r101-d8')
+    return Config.fromfile(STOCK / f'configs/{family}/{name}_4xb2-80k_cityscapes-512x1024.py')
 
 
 def tree_of(classes: int, levels: int = 2) -> Hierarchy:

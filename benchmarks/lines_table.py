@@ -1,18 +1,16 @@
 """Table 1 of "Hinge-Wasserstein" at reduced scale: ``python -m benchmarks.lines_table``.
 
-Trains each loss over several seeds, skipping finished runs, and prints the table in Markdown.
+Trains each loss over several seeds, skipping finished runs, and rewrites its table in the docs.
 """
 
 import argparse
-import statistics
-import subprocess
-import sys
 from pathlib import Path
 
+from benchmarks.pages import publish, train_and_test
 from mmseg_hyp.reporting import results
+from mmseg_hyp.reproduction.comparison import formatted
 
-_ROOT = Path(__file__).resolve().parents[1]
-_CONFIG = _ROOT / 'configs/horizon/lines_small.py'
+_CONFIG = 'configs/horizon/lines_small.py'
 _KEYS = ('AUC', 'alpha/AUSE', 'rho/AUSE', 'alpha/CRPS', 'rho/CRPS')
 #: Each row's loss, hinge, sigma, normalisation and labelled lines.
 _ROWS = {
@@ -35,20 +33,9 @@ _SETTINGS = (
 
 
 def _scores(row: str, seed: int, work_dir: Path) -> dict[str, dict[str, float]]:
+    options = [f'{key}={value}' for key, value in zip(_SETTINGS, _ROWS[row], strict=True)]
     folder = work_dir / f'{results.slug(row)}_seed{seed}'
-    if not (folder / results.FILE_NAME).exists():
-        print(f'{row}, seed {seed}', file=sys.stderr, flush=True)
-        options = [f'{key}={value}' for key, value in zip(_SETTINGS, _ROWS[row], strict=True)]
-        flags = ['--work-dir', folder, '--cfg-options', f'randomness.seed={seed}', *options]
-        _run('train', '--fp32', *flags)
-        _run('test', folder, *flags)
-    domains = results.load(folder / results.FILE_NAME)['domains']
-    return {name: entry['metrics'] for name, entry in domains.items()}
-
-
-def _run(command: str, *arguments: object) -> None:
-    line = [sys.executable, _ROOT / f'tools/{command}.py', _CONFIG, *map(str, arguments)]
-    subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+    return train_and_test(_CONFIG, folder, [f'randomness.seed={seed}', *options], ['--fp32'])
 
 
 def main() -> None:
@@ -58,16 +45,13 @@ def main() -> None:
     args = parser.parse_args()
 
     columns = [('lines/clear', 'AUC'), *(('lines/ambiguous', key) for key in _KEYS)]
-    print('| Loss | AUC, one line |', ' | '.join(key.replace('/', ' ') for key in _KEYS), '|')
-    print('|---|' + '---:|' * len(columns))
+    rows = []
     for row in _ROWS:
         runs = [_scores(row, seed, args.work_dir) for seed in range(args.seeds)]
-        cells = []
-        for domain, key in columns:
-            values = [run[domain][key] for run in runs]
-            error, digits = statistics.stdev(values) / len(values) ** 0.5, 1 + ('CRPS' in key)
-            cells.append(f'{statistics.mean(values):.{digits}f} ± {error:.{digits}f}')
-        print(f'| {row} | {" | ".join(cells)} |', flush=True)
+        values = ([run[domain][key] for run in runs] for domain, key in columns)
+        digits = (1 + ('CRPS' in key) for _, key in columns)
+        rows.append([row, *map(formatted, values, digits)])
+    publish('lines', ['Loss', 'AUC, one line', *(key.replace('/', ' ') for key in _KEYS)], rows, 1)
 
 
 if __name__ == '__main__':

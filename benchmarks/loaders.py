@@ -1,16 +1,25 @@
-"""Each loader on one core, against the same loader with its label decoded but not mapped."""
+"""On one core: each loader against decoding its files, and the training pipeline against stock."""
 
 import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
+from mmseg.registry import DATASETS
 from PIL import Image, ImageDraw
 
+from benchmarks.inputs import stock_config
 from benchmarks.timing import Case
 from mmseg_hyp.demo.scenes import draw_scene
+from mmseg_hyp.rbc.horizon.datasets import HLW
+from mmseg_hyp.rbc.horizon.transforms import SquareView
+from mmseg_hyp.rbc.stereo.datasets import PackPair, SceneFlow
+from mmseg_hyp.rbc.stereo.scenes import draw_pair
+from mmseg_hyp.reproduction.smoke_data import write_smoke_data
+from mmseg_hyp.runs.configs import load_config
 from mmseg_hyp.runs.domains import dataset_class
 from tests import formats
 
@@ -24,6 +33,7 @@ _SIZES = {
     'wilddash': (1920, 1080),
     'camvid': (480, 360),
 }
+_PAPER = 'configs/flat_hyp_deeplabv3plus_r101.py'
 _PIPELINE = [{'type': 'LoadImageFromFile'}, {'type': 'LoadAnnotations'}]
 
 
@@ -32,6 +42,8 @@ def cases(device: str) -> Iterator[Case]:
     for name, size in _SIZES.items():
         with tempfile.TemporaryDirectory() as root:
             yield from _cases(name, size, Path(root))
+    with tempfile.TemporaryDirectory() as root:
+        yield from _other_tasks(Path(root))
 
 
 def _cases(name: str, size: tuple[int, int], root: Path) -> Iterator[Case]:
@@ -48,10 +60,52 @@ def _cases(name: str, size: tuple[int, int], root: Path) -> Iterator[Case]:
     def decode() -> object:
         return images_only[0], np.asarray(_paint(label) if name == 'idd' else Image.open(label))
 
-    reader = dataset.samples[0].label
-    title = f'{name}, {size[0]}x{size[1]}'
-    yield Case(f'{title}: with mapping', lambda: (images_only[0], reader.read()), decode, 1.1)
-    yield Case(f'{title}: and the size and EXIF check', lambda: dataset[0], decode)
+    yield Case(f'loading {name}, {size[0]}x{size[1]}', lambda: dataset[0], decode, 1.1)
+    if name == 'cityscapes':
+        yield _training(root, label)
+
+
+def _training(root: Path, label: Path) -> Case:
+    """Stock reads train ids that were converted beforehand. Both take the same ten draws."""
+    ours = DATASETS.build(
+        load_config(_PAPER, data_root=str(root)).train_dataloader.dataset | {'split': 'val'}
+    )
+    converted = label.with_name(label.name.replace('labelIds', 'labelTrainIds'))
+    Image.fromarray(ours.samples[0].read_label()).save(converted)
+    settings = stock_config('deeplabv3plus_r101').train_dataloader.dataset
+    folders = {'img_path': 'leftImg8bit/val', 'seg_map_path': 'gtFine/val'}
+    stock = DATASETS.build({**settings, 'data_root': str(root), 'data_prefix': folders})
+
+    def draw(dataset: Any) -> None:
+        np.random.seed(0)
+        for _ in range(10):
+            dataset[0]
+
+    return Case(
+        'Cityscapes training pipeline, 10 samples', lambda: draw(ours), lambda: draw(stock), 0.5
+    )
+
+
+def _other_tasks(root: Path) -> Iterator[Case]:
+    write_smoke_data(root)
+    photo = draw_scene(0)[0].resize((2048, 1365))
+    photo.save(root / 'hlw/images/0.jpg')
+    hlw = HLW(root / 'hlw', 'train', pipeline=[SquareView(224)])
+    yield Case(
+        'loading hlw, 2048x1365',
+        lambda: hlw[0],
+        lambda: cv2.imread(hlw.get_data_info(0)['img_path']),
+    )
+
+    flow = SceneFlow(root / 'sceneflow', pipeline=[PackPair()])
+    pair = flow.get_data_info(0)['pair']
+    views, truth = draw_pair([0], (540, 960), 190)
+    files = (pair.left, pair.right, pair.disparity)
+    for values, file in zip((*views, truth), files, strict=True):
+        Image.fromarray(values).save(file)
+    yield Case(
+        'loading sceneflow, 960x540', lambda: flow[0], lambda: [Image.open(f).load() for f in files]
+    )
 
 
 def _write_outlines(values: np.ndarray, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Every measure on both levels, against argmax plus ``IoUMetric`` on level 0 alone."""
+"""Every measure on every level, against argmax plus ``IoUMetric`` on level 0 alone."""
 
 from collections.abc import Iterator
 
@@ -6,40 +6,49 @@ import torch
 from mmseg.evaluation import IoUMetric
 from torch.nn import functional
 
+from benchmarks.inputs import block_labels, tree_of
 from benchmarks.timing import Case
+from mmseg_hyp.bands import Resize, Resized
 from mmseg_hyp.evaluation import HierarchyMetric
-from mmseg_hyp.hierarchy import Hierarchy
 
 
 def cases(device: str) -> Iterator[Case]:
-    cityscapes = Hierarchy.load('cityscapes')
-    wide = Hierarchy(tuple((f'group {leaf % 15}', f'class {leaf}') for leaf in range(150)))
-    yield _case(device, cityscapes, (1024, 2048), trained=True, target=0.75)
-    yield _case(device, cityscapes, (1024, 2048), trained=False, target=0.75)
-    yield _case(device, cityscapes, (361, 479), trained=True)
-    yield _case(device, wide, (512, 683), trained=True)
+    yield _case(device, 19, (1024, 2048), target=0.5)
+    yield _case(device, 19, (1024, 2048), trained=False, target=0.5)
+    yield _case(device, 2, (361, 479))
+    yield _case(device, 150, (512, 683), levels=5)
+    yield _case(device, 19, (1024, 2048), stride=4, target=0.5)
+    yield _case(device, 150, (3000, 4000), stride=4)
 
 
 def _case(
-    device: str, tree: Hierarchy, size: tuple[int, int], trained: bool, target: float | None = None
+    device: str,
+    classes: int,
+    size: tuple[int, int],
+    levels: int = 2,
+    stride: int = 1,
+    trained: bool = True,
+    target: float | None = None,
 ) -> Case:
-    """Labels are blocks, a tenth of them void; a trained model's logits mostly agree with them."""
-    classes = len(tree.classes)
-    blocks = torch.randint(classes, (1, 1, 16, 32), device=device).float()
-    void = functional.interpolate(torch.rand_like(blocks), size)[0] < 0.1
-    labels = functional.interpolate(blocks, size)[0].long()
-    logits = 2 * torch.randn(classes, *size, device=device)
+    """A trained model's logits mostly agree with the labels. With a ``stride``, both resize too."""
+    tree, labels = tree_of(classes, levels), block_labels(classes, size, device).unsqueeze(0)
+    coarse = labels[:, ::stride, ::stride]
+    logits = 2 * torch.randn(classes, *coarse.shape[1:], device=device)
     if trained:
-        logits.scatter_(0, labels, 10.0)
-    sample = {'seg_logits': {'data': logits}, 'gt_sem_seg': {'data': labels.masked_fill(void, 255)}}
-
+        logits.scatter_(0, coarse % 255, 12.0)
+    sample = {'coarse_logits': Resized(logits, (Resize(size),) * (stride > 1))}
+    sample['gt_sem_seg'] = {'data': labels}
     metric, stock = HierarchyMetric(tree), IoUMetric(prefix='stock')
     metric.dataset_meta = stock.dataset_meta = {'classes': tree.classes}
 
     def baseline() -> None:
-        prediction = {'data': logits.argmax(dim=0, keepdim=True)}
-        stock.process({}, [{**sample, 'pred_sem_seg': prediction}])
+        full = (
+            functional.interpolate(logits[None], size, mode='bilinear')[0] if stride > 1 else logits
+        )
+        stock.process({}, [{**sample, 'pred_sem_seg': {'data': full.argmax(dim=0, keepdim=True)}}])
 
-    kind = 'confident' if trained else 'random'
-    name = f'scoring {size[0]}x{size[1]}, {classes} classes, {kind} logits'
+    kind = (
+        ('confident' if trained else 'random') + ' logits' + f' at stride {stride}' * (stride > 1)
+    )
+    name = f'scoring {size[0]}x{size[1]}, {classes} classes, {levels} levels, {kind}'
     return Case(name, lambda: metric.process({}, [sample]), baseline, target)

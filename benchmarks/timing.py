@@ -3,6 +3,7 @@
 import itertools
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -58,6 +59,18 @@ def _with_peak(contender: Callable[[], object], device: str) -> tuple[object, in
     events = [e for e in record.profiler.kineto_results.events() if e.name() == '[memory]']
     changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
     return result, max(itertools.accumulate(changes), default=0)
+
+
+def top_entries(contender: Callable[[], object], device: str) -> str:
+    """The four operations that take most of a contender's time, with their shares."""
+    with profile() as record:
+        contender()
+    kind = 'self_cpu_time_total' if device == 'cpu' else 'self_device_time_total'
+    times = Counter({event.key: getattr(event, kind) for event in record.key_averages()})
+    return ', '.join(
+        f'`{key.removeprefix("aten::")}` {100 * own / times.total():.0f}%'
+        for key, own in times.most_common(4)
+    )
 
 
 def now() -> float:

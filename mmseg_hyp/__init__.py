@@ -3,4 +3,14 @@
 Importing this package loads and patches nothing. ``import mmseg_hyp.plugin`` registers its parts.
 """
 
-__version__ = '0.1.0'
+from importlib import import_module
+from typing import Any
+
+__version__ = '0.2.0'
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on demand, so that the mathematics can be used without OpenMMLab.
+    if name == 'Predictor':
+        return import_module('mmseg_hyp.deployment.predictor').Predictor
+    raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

@@ -13,6 +13,7 @@ compat.apply()
 for _module in (
     'datasets.augmentation',
     'datasets.catalogue',
+    'datasets.folder',
     'datasets.wilddash',
     'engine.batching',
     'engine.checkpoint_guard',

@@ -55,6 +55,7 @@ def start(*arguments, cwd=None, **variables):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        start_new_session=True,
     )
 
 

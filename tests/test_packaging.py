@@ -9,6 +9,7 @@ def test_the_mathematics_and_the_reports_load_nothing_of_openmmlab():
     modules = (
         'geometry',
         'rbc',
+        'rbc.stereo',
         'hierarchy',
         'evaluation',
         'models.hssn_losses',

@@ -11,12 +11,24 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Sequence
+from importlib import import_module
 
 from mmseg_hyp import __version__
-from mmseg_hyp.cli import check_dataset, demo, report, test, train
 from mmseg_hyp.errors import InputError, Terminated
 
-_COMMANDS = (demo, train, test, check_dataset, report)
+_COMMANDS = (
+    'demo',
+    'train',
+    'test',
+    'check_dataset',
+    'report',
+    'calibrate',
+    'infer',
+    'export',
+    'convert_checkpoint',
+    'analyze',
+    'reproduce',
+)
 _LONGEST_MESSAGE = 600
 
 
@@ -28,17 +40,21 @@ def use_huge_pages() -> None:
     os.environ.setdefault('THP_MEM_ALLOC_ENABLE', '1')
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog='mmseg-hyp')
     parser.add_argument('--version', action='version', version=__version__)
     commands = parser.add_subparsers(required=True, metavar='COMMAND')
-    for module in _COMMANDS:
-        name = module.__name__.rpartition('.')[2]
+    for name in _COMMANDS:
+        module = import_module(f'{__name__}.{name}')
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    args = build_parser().parse_args(arguments)
     use_huge_pages()
     try:
         return args.run(args) or 0

@@ -1,7 +1,8 @@
-"""The arguments that ``train`` and ``test`` share."""
+"""The arguments that several commands share."""
 
 import argparse
 import os
+from pathlib import Path
 from typing import Any
 
 
@@ -23,9 +24,8 @@ class _ConfigOptions(argparse.Action):
             parser.error(f'{option_string} takes KEY=VALUE pairs, got {" ".join(values)}')
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('config', help='a config file, or the name of one that is shipped')
-    parser.add_argument('--work-dir', help='default: work_dirs/<config name>')
     parser.add_argument('--data-root', help="the dataset's folder, in place of the config's")
     parser.add_argument(
         '--cfg-options',
@@ -34,6 +34,52 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='KEY=VALUE',
         help='change config values, such as train_cfg.max_iters=100',
     )
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('checkpoint', help='a file, a URL, or a work directory')
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--device', help='default: cuda where there is a GPU, else cpu')
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def local_name(checkpoint: str) -> Path:
+    """A file's path, or for a URL its name in the current folder."""
+    return Path(Path(checkpoint).name) if '://' in checkpoint else user_path(checkpoint)
+
+
+def add_pass_arguments(parser: argparse.ArgumentParser, phase: str) -> None:
+    add_config_arguments(parser)
+    add_checkpoint(parser)
+    parser.add_argument(
+        '--domain',
+        metavar='NAME[/SUBSET][:SPLIT][=DIR]',
+        help=f"the dataset to read, in place of the config's {phase} set",
+    )
+    parser.add_argument('--hierarchy', help='the class tree: a preset or a YAML file')
+    add_device(parser)
+    parser.set_defaults(phase=phase)
+
+
+def pass_from(args: argparse.Namespace) -> Any:
+    from mmseg_hyp.runs.configs import load_config
+    from mmseg_hyp.runs.passes import Pass
+    from mmseg_hyp.runs.switches import use_hierarchy
+
+    config = load_config(args.config, args.cfg_options, args.data_root)
+    for phase in ('val', 'test') if args.hierarchy else ():
+        use_hierarchy(config, args.hierarchy, phase)
+    return Pass(config, args.checkpoint, args.phase, args.domain, args.device)
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument('--work-dir', help='default: work_dirs/<config name>')
     parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
     parser.add_argument(
         '--local-rank', '--local_rank', type=int, default=0, help='set by launchers'

@@ -2,12 +2,12 @@
 
 import argparse
 
-from mmseg_hyp.cli._shared import add_run_arguments, config_from
+from mmseg_hyp.cli._shared import add_checkpoint, add_run_arguments, config_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
-    parser.add_argument('checkpoint', help='a file, a URL, or a work directory')
+    add_checkpoint(parser)
     parser.add_argument(
         '--domains',
         nargs='+',
@@ -55,6 +55,7 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(f'--data-root is for {own} only: give other folders as NAME=DIR')
     if hierarchy := args.hierarchy or switches.implied_hierarchy(config, chosen):
         switches.use_hierarchy(config, hierarchy)
+        switches.name_folders_by(chosen, hierarchy)
     if args.out:
         switches.save_predictions(config, args.out)
     if args.show or args.show_dir:

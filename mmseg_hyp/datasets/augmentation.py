@@ -40,7 +40,7 @@ class ScaledCrop:
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
         image = results['img']
         shape = image.shape[:2]
-        ratio = np.random.uniform(*self.ratio_range)
+        ratio = np.random.uniform(self.ratio_range[0], self.ratio_range[1])
         bounds = tuple(max(int(side * ratio), 1) for side in self.scale or shape)
         scaled = [max(side, 1) for side in mmcv.rescale_size(shape[::-1], bounds)[::-1]]
         steps = [1 / (new / old) for new, old in zip(scaled, shape, strict=True)]

@@ -1,4 +1,4 @@
-"""What every street-scene dataset shares."""
+"""What every segmentation dataset shares."""
 
 import logging
 import os
@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from mmseg.datasets import BaseSegDataset, CityscapesDataset
 from mmseg.registry import DATASETS
 
-from mmseg_hyp.datasets.label_tables import LabelTable
+from mmseg_hyp.datasets.label_tables import IGNORED, LabelTable
 from mmseg_hyp.datasets.labels import IdLabel
 from mmseg_hyp.datasets.layouts import Key, Layout, Listing, entries
 from mmseg_hyp.datasets.loading import with_sample_steps
@@ -21,11 +22,11 @@ from mmseg_hyp.protocols import check_protocol
 _LOGGER = logging.getLogger(__name__)
 SPLITS = ('train', 'val', 'test')
 #: Each dataset, by its name on the command line.
-BY_NAME: dict[str, type['StreetScenes']] = {}
+BY_NAME: dict[str, type['LayoutDataset']] = {}
 
 
-class StreetScenes(BaseSegDataset):
-    """A dataset as its archives unpack, with labels mapped to Cityscapes' classes on load.
+class LayoutDataset(BaseSegDataset):
+    """A dataset as its archives unpack, with labels mapped to its classes on load.
 
     A subclass states its ``layouts``, and is registered under its own name. Images and labels
     pair by name, and a file without a partner is left out. Nothing is written to the folder.
@@ -44,7 +45,6 @@ class StreetScenes(BaseSegDataset):
         left_out: The files that are not used, by the reason.
     """
 
-    METAINFO = CityscapesDataset.METAINFO
     #: In order of preference: the first that pairs any files is used.
     layouts: ClassVar[tuple[Layout, ...]]
     #: What has to be unpacked, for error messages.
@@ -55,8 +55,8 @@ class StreetScenes(BaseSegDataset):
     reported_split: ClassVar[str] = 'val'
 
     def __init_subclass__(cls) -> None:
-        BY_NAME[cls.__name__.lower()] = cls
-        DATASETS.register_module(module=cls)
+        if hasattr(cls, 'layouts'):
+            BY_NAME[cls.__name__.lower()] = DATASETS.register_module(module=cls)
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class StreetScenes(BaseSegDataset):
                 count = f'{len(files)} {reason.replace("_", " ")}'
                 _LOGGER.warning(f'{self.root}: left out {count}: {some(files)}')
 
-        table = LabelTable(listing.layout.table, self.protocol, tuple(self._metainfo['classes']))
+        table = self.label_table(listing.layout)
         self._metainfo['unlabelled_classes'] = table.unreachable
         self._metainfo['name_depth'] = unique_depth(listing.images.values())
         return [
@@ -120,6 +120,17 @@ class StreetScenes(BaseSegDataset):
     def samples(self) -> list[Sample]:
         """The samples in use, in order."""
         return [self.get_data_info(index)['sample'] for index in range(len(self))]
+
+    def label_table(self, layout: Layout) -> LabelTable:
+        return LabelTable(layout.table, self.protocol, tuple(self._metainfo['classes']))
+
+    def pixel_faults(self, pixels: np.ndarray) -> list[str]:
+        """What is wrong with a split that has these counts of each label value, (256,)."""
+        problem = (
+            f'{self.root}: every pixel of the {self.split} split is void, so it has no usable '
+            'labels: use a labelled split, such as val'
+        )
+        return [] if pixels[:IGNORED].any() else [problem]
 
     def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
         """Describe one pair of files. A dataset whose labels are not PNGs of ids overrides this."""
@@ -172,7 +183,7 @@ class StreetScenes(BaseSegDataset):
         ]
         if others:
             cure = f'This looks like {" or ".join(others)}: name that dataset, or another folder.'
-        elif self.split == 'test' and self.reported_split != 'test':
+        elif self.split == 'test' != self.reported_split:
             cure = f'{name} does not publish its test labels: use the val split.'
         else:
             cure = f'Unpack {self.archives} into this folder.'
@@ -189,3 +200,9 @@ class StreetScenes(BaseSegDataset):
     @classmethod
     def _splits_in(cls, root: Path) -> list[str]:
         return [split for split in SPLITS if any(cls.listings(root, split))]
+
+
+class StreetScenes(LayoutDataset):
+    """A dataset whose labels are mapped to Cityscapes' classes."""
+
+    METAINFO = CityscapesDataset.METAINFO

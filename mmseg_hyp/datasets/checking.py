@@ -8,8 +8,7 @@ from mmengine import dist
 from PIL import Image
 from tqdm import tqdm
 
-from mmseg_hyp.datasets.base import StreetScenes
-from mmseg_hyp.datasets.label_tables import IGNORED
+from mmseg_hyp.datasets.base import LayoutDataset
 from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.inputs import check_image
@@ -40,7 +39,7 @@ class Findings:
         self.oddities += other.oddities
 
 
-def inspect(dataset: StreetScenes) -> Findings:
+def inspect(dataset: LayoutDataset) -> Findings:
     """Read every image and label. Ranks share the work, and all get the whole answer."""
     rank, ranks = dist.get_dist_info()
     share = dataset.samples[rank::ranks]
@@ -56,11 +55,8 @@ def inspect(dataset: StreetScenes) -> Findings:
     total = Findings()
     for part in dist.all_gather_object(own):
         total.add(part)
-    if total.images and not total.pixels[:IGNORED].any():
-        total.faults.append(
-            f'{dataset.root}: every pixel of the {dataset.split} split is void, so it has no '
-            'usable labels: use a labelled split, such as val'
-        )
+    if total.images:
+        total.faults += dataset.pixel_faults(total.pixels)
     return total
 
 

@@ -17,16 +17,25 @@ from mmseg_hyp.errors import InputError
 IGNORED = 255
 #: Marks, in a look-up table, the ids that the dataset does not have.
 _UNKNOWN = 254
-_LIKELY_CAUSES = {'mapillary_v1.2': '. Ids from 66 to 123 are v2.0, whose place is v2.0/labels'}
+MOST_CLASSES = 254
+_CURE = 'use the label files of that dataset and version, as they were shipped'
+_CURES = {
+    'mapillary_v1.2': f'{_CURE}. Ids from 66 to 123 are v2.0, whose place is v2.0/labels',
+    'class': 'list every id in classes.csv, with a blank name for one that is to be ignored',
+}
 
 
 @dataclass(frozen=True)
 class LabelTable:
-    """One table, under one protocol, for a model with the given ``classes``."""
+    """One table, under one protocol, for a model with the given ``classes``.
+
+    A table that is not shipped has its ids and their classes as ``own_rows``.
+    """
 
     name: str
     protocol: str
     classes: tuple[str, ...]
+    own_rows: tuple[tuple[int, str], ...] = ()
 
     @property
     def by_id(self) -> dict[int, int]:
@@ -52,9 +61,8 @@ class LabelTable:
             return labels.repeat(lengths).reshape(ids.shape)
         unknown = [str(value) for value in np.unique(values) if value not in self.by_id]
         raise InputError(
-            f'holds ids that the {self.name} table lacks ({", ".join(unknown[:5])}): use the '
-            'label files of that dataset and version, as they were shipped'
-            + _LIKELY_CAUSES.get(self.name, '')
+            f'holds ids that the {self.name} table lacks ({", ".join(unknown[:5])}): '
+            + _CURES.get(self.name, _CURE)
         )
 
 
@@ -81,6 +89,8 @@ def _rows(table: str) -> list[dict[str, str]]:
 @functools.cache
 def _columns(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
     indices = {name: index for index, name in enumerate(table.classes)}
+    if table.own_rows:
+        return {value: indices.get(name, IGNORED) for value, name in table.own_rows}, indices
     by_id, by_name = {}, {}
     for row in _rows(table.name):
         target = row.get(table.protocol, row['standard'])
@@ -90,5 +100,6 @@ def _columns(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
 
 @functools.cache
 def _look_up(table: LabelTable) -> np.ndarray:
-    """Its last entry stands for every id past 255."""
-    return np.array([table.by_id.get(value, _UNKNOWN) for value in range(257)], np.uint8)
+    """Its last entry stands for every larger id."""
+    ids = range(max(table.by_id) + 2)
+    return np.array([table.by_id.get(value, _UNKNOWN) for value in ids], np.uint8)

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from mmseg_hyp.datasets.label_tables import IGNORED, LabelTable, runs
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import reading
+from mmseg_hyp.inputs import open_image, reading
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class IdLabel:
 
 
 def _read_ids(path: Path) -> np.ndarray:
-    with Image.open(path) as image:
+    with open_image(path) as image:
         ids = np.asarray(image)
     if ids.ndim == 2:
         return ids
@@ -102,7 +102,7 @@ class PanopticLabel(IdLabel):
         with reading(self.path):
             if self.categories is None:
                 raise InputError('is not in panoptic.json: use the two from the same release')
-            with Image.open(self.path) as image:
+            with open_image(self.path) as image:
                 colours = image if image.mode == 'RGB' else image.convert('RGB')
                 segments = np.frombuffer(colours.tobytes('raw', 'RGBX'), '<u4')
             values, lengths = runs(segments)

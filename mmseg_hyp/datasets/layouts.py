@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 #: Folders that unpacking may have put between the root and a layout, at most.
 _WRAPPERS = 3
-_IMAGE_EXTENSIONS = ('.png', '.jpg', '.jpeg')
+IMAGE_EXTENSIONS = ('.png', '.jpg', '.jpeg', '.bmp', '.tif', '.tiff', '.webp')
 
 
 class Key(NamedTuple):
@@ -26,7 +26,7 @@ class Layout:
     A pattern is a folder and a file name with one ``*``, such as ``'gt/{split}/*_ids.png'``. Files
     may also sit one folder further down (a city, a drive), and the folder may be inside wrapper
     folders, unless it is ``.``. Case makes no difference to an extension, and an image may be
-    a PNG or a JPEG whatever its pattern says.
+    of any usual format, whatever its pattern says.
 
     Attributes:
         name: What reports call this layout.
@@ -66,7 +66,7 @@ class Layout:
         folder, _, ending = pattern.partition('/*')
         endings = [ending]
         if images:
-            endings += [ending.rpartition('.')[0] + extension for extension in _IMAGE_EXTENSIONS]
+            endings += [ending.rpartition('.')[0] + extension for extension in IMAGE_EXTENSIONS]
         others = self.not_images if images else ()
 
         parts: dict[Path, dict[str, Path]] = {}

@@ -8,7 +8,7 @@ from PIL import ExifTags, Image
 
 from mmseg_hyp.datasets.labels import IdLabel
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import reading
+from mmseg_hyp.inputs import open_image, reading
 
 #: The EXIF orientations that swap width and height, and the turn that each asks for.
 _QUARTER_TURNS = {
@@ -36,7 +36,7 @@ class Sample:
     def read_label(self) -> np.ndarray:
         """Return the class of each pixel of the image as OpenCV shows it: turned by its EXIF."""
         labels = self.label.read()
-        with reading(self.image), Image.open(self.image) as image:
+        with reading(self.image), open_image(self.image) as image:
             exif = Image.Exif()
             exif.load(image.info.get('exif', b''))
             stored, orientation = (image.height, image.width), exif.get(ExifTags.Base.Orientation)

@@ -16,6 +16,8 @@ _RIEMANNIAN = {
 }
 #: The offsets' rate over the main rate in the paper, for configs that give none.
 _OFFSET_RATE = 0.01
+#: The normals' rate over the main one's under Adam. Their length alone sets the logits' range.
+_NORMAL_RATE = 50
 
 
 class CombinedOptimizer(Optimizer):
@@ -63,7 +65,8 @@ def with_gyroplane_optimizers(
         model: The model.
         offsets: Settings of a ``RiemannianSGD`` or ``RiemannianAdam``. By default, the one that
             resembles ``main``, at a hundredth of its rate.
-        normals: Settings of any registered optimiser. By default the normals stay in ``main``.
+        normals: Settings of any registered optimiser; with ``{}``, the normals stay in ``main``.
+            By default they do, unless that is a kind of Adam: then Adam at 50 times its rate.
     """
     planes = [
         module
@@ -86,6 +89,8 @@ def with_gyroplane_optimizers(
         point.manifold.to(point.device)  # not a submodule, so it did not move with the model
     optimizers = [main, _RIEMANNIAN[kind](points, **settings)]
     _release(main, points)
+    if normals is None and 'betas' in main.defaults:
+        normals = {'type': 'Adam', 'lr': _NORMAL_RATE * main.defaults['lr']}
     if normals:
         vectors: list[Any] = [plane.normals for plane in planes]
         optimizers.append(OPTIMIZERS.build({**normals, 'params': vectors}))

@@ -50,9 +50,9 @@ def prepare_for_inference(model: nn.Module) -> None:
             norm = getattr(owner, name)
             plain = type(convolution) in _CONVOLUTIONS and 'weight' in convolution._parameters
             if plain and isinstance(norm, _BatchNorm) and norm.running_mean is not None:
-                statistics: Any = (norm.running_mean, norm.running_var, norm.eps)
+                own: Any = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
                 convolution.weight, convolution.bias = fuse_conv_bn_weights(
-                    convolution.weight, convolution.bias, *statistics, norm.weight, norm.bias
+                    convolution.weight, convolution.bias, *own
                 )
                 setattr(owner, name, nn.Identity())
     put_channels_last(model)

@@ -61,20 +61,14 @@ class Tile:
 def labelled_tiles(logits: Logits, labels: Tensor, ignore_index: int = 255) -> Iterator[Tile]:
     """Go through an image whose labels (H, W) are class indices or ``ignore_index``."""
     tree, device = logits.hierarchy, logits.values.coarse.device
-    classes = tree.sizes[0]
-    channels = sum(tree.sizes) if logits.per_node else classes
-    if logits.values.shape != (channels, *labels.shape):
-        raise InputError(
-            f'expected logits of shape {(channels, *labels.shape)} for this label and hierarchy, '
-            f'got {logits.values.shape}'
-        )
+    classes, channels = tree.sizes[0], logits.values.shape[0]
+    check_labels(logits, labels, ignore_index)
     ancestors = ancestor_table(tree, device)
     for rows, band in logits.values.bands():
         pixels, truths = band.flatten(1), labels[rows].to(device).flatten()
         for run in slices(len(truths), tile_length(channels, device)):
             truth = truths[run].long()
             void = truth == ignore_index
-            _check_labels(truth.masked_fill(void, 0), classes, ignore_index)
             truth = truth.masked_fill(void, classes)
             nodes = [truth, *(row.index_select(0, truth) for row in ancestors[1:])]
             yield Tile(*logits.read(pixels[:, run], ~void), nodes)
@@ -98,8 +92,17 @@ def winners(scores: Tensor) -> tuple[Tensor, Tensor]:
     return best, (len(scores) - marks.amax(0)).long()
 
 
-def _check_labels(labels: Tensor, classes: int, ignore_index: int) -> None:
-    for value in torch.stack(labels.aminmax()).tolist():
+def check_labels(logits: Logits, labels: Tensor, ignore_index: int) -> None:
+    """Refuse labels (H, W) of another size than the logits, or that are not their classes."""
+    classes = logits.hierarchy.sizes[0]
+    shape = (sum(logits.hierarchy.sizes) if logits.per_node else classes, *labels.shape)
+    if logits.values.shape != shape:
+        raise InputError(
+            f'expected logits of shape {shape} for this label and hierarchy, got '
+            f'{logits.values.shape}'
+        )
+    runs = labels.flatten().unique_consecutive()  # few, as labels come in runs
+    for value in torch.stack(runs.masked_fill(runs == ignore_index, 0).aminmax()).tolist():
         if not 0 <= value < classes:
             raise InputError(
                 f'label {value} is neither a class (0 to {classes - 1}) nor ignored '

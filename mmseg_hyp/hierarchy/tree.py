@@ -19,8 +19,11 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.files import atomic_write
 from mmseg_hyp.hierarchy.parsing import Branch, parse_branches
 
-_PRESETS = {path.stem: path for path in (Path(__file__).parent / 'presets').glob('*.yaml')}
+_PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob('presets/*.yaml'))}
 _SHUFFLE_ATTEMPTS = 100
+#: A confusion matrix grows with its square. ADE20K's full vocabulary is used with 847.
+MAX_CLASSES = 2048
+_LARGEST_FILE = 1 << 20
 
 HierarchySource: TypeAlias = 'str | os.PathLike[str] | Mapping[str, Any] | Hierarchy'
 
@@ -46,6 +49,8 @@ class Hierarchy:
     branches: tuple[Branch, ...]
 
     def __post_init__(self) -> None:
+        if len(self.branches) > MAX_CLASSES:
+            raise InputError(f'{len(self.branches)} classes are past the limit of {MAX_CLASSES}')
         _refuse_repeats((branch[-1] for branch in self.branches), 'among the classes')
         for level, names in enumerate(self.levels):
             _refuse_repeats(names, f'on level {level}')
@@ -62,10 +67,25 @@ class Hierarchy:
             raise FileNotFoundError(
                 f'hierarchy {str(source)!r} is neither a file nor a preset ({", ".join(_PRESETS)})'
             )
+        if path.stat().st_size > _LARGEST_FILE:
+            raise InputError(f'{path} is past the limit of 1 MB for a hierarchy file')
         try:
             return cls(tuple(parse_branches(path.read_bytes())))
         except InputError as error:
             raise InputError(f'{path}: {error}') from None
+
+    @classmethod
+    def flat(cls, classes: Iterable[str]) -> Hierarchy:
+        """A tree without groups."""
+        return cls(tuple((name,) for name in classes))
+
+    @classmethod
+    def guess(cls, classes: Sequence[str]) -> Hierarchy:
+        """The preset that has exactly these classes, or else a tree without groups."""
+        for tree in map(cls.load, _PRESETS):
+            if set(map(name_key, tree.classes)) == set(map(name_key, classes)):
+                return tree.for_classes(classes)
+        return cls.flat(classes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the tree as YAML that :meth:`load` reads."""

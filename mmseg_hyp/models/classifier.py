@@ -4,10 +4,12 @@ import geoopt
 import torch
 from torch import Tensor, nn
 
-from mmseg_hyp.geometry import DEFAULT_MARGIN, check_ball, gyroplane_logits
+from mmseg_hyp.geometry import check_ball, gyroplane_logits
 
 #: The standard deviation of the initial normals in the authors' code.
 _INITIAL_NORMALS = 1e-5
+#: At the paper's 4e-3, a logit is nearly a step in the angle, and a short schedule learns little.
+_USUAL_MARGIN = 0.5
 
 
 class GyroplaneClassifier(nn.Module):
@@ -17,7 +19,8 @@ class GyroplaneClassifier(nn.Module):
         in_channels: C.
         num_classes: K.
         curvature: c; the ball has radius 1/√c.
-        margin: Embeddings are capped at norm (1 - margin)/√c.
+        margin: Embeddings are capped at norm (1 - margin)/√c. By default 0.5, or the margin of
+            the weights that are loaded. The paper has 4e-3.
 
     Attributes:
         offsets: (K, C) points in the ball. They need a Riemannian optimiser from geoopt.
@@ -29,9 +32,11 @@ class GyroplaneClassifier(nn.Module):
         in_channels: int,
         num_classes: int,
         curvature: float = 1.0,
-        margin: float = DEFAULT_MARGIN,
+        margin: float | None = None,
     ) -> None:
         super().__init__()
+        self._adopts_margin = margin is None
+        margin = _USUAL_MARGIN if margin is None else margin
         check_ball(curvature, margin)
         self.curvature, self.margin = float(curvature), float(margin)
         # geoopt stores log(exp(c) - 1), which float32 would round for small c.
@@ -47,7 +52,9 @@ class GyroplaneClassifier(nn.Module):
         return torch.tensor([self.curvature, self.margin], dtype=torch.float64)
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Keep the configured ball: a checkpoint may start a run with another."""
+        """Keep what is configured: a checkpoint may start a run in another ball."""
+        if self._adopts_margin:
+            self.margin = float(state[1])
 
     def extra_repr(self) -> str:
         classes, channels = self.normals.shape

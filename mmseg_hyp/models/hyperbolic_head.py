@@ -5,14 +5,13 @@ from typing import Any
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import MODELS
 
-from mmseg_hyp.geometry import DEFAULT_MARGIN
 from mmseg_hyp.models.classifier import GyroplaneClassifier
 from mmseg_hyp.models.stock_heads import fit_head_class, stock_classifier
 
 
 @MODELS.register_module('HyperbolicHead')
 def build_hyperbolic_head(
-    base: str, curvature: float = 1.0, margin: float = DEFAULT_MARGIN, **settings: Any
+    base: str, curvature: float = 1.0, margin: float | None = None, **settings: Any
 ) -> BaseDecodeHead:
     """Build a stock head with gyroplanes in place of its last convolution.
 
@@ -21,7 +20,7 @@ def build_hyperbolic_head(
     Args:
         base: The stock head's type, such as ``'FCNHead'``.
         curvature: c; the ball has radius 1/√c.
-        margin: Embeddings are capped at norm (1 - margin)/√c.
+        margin: Embeddings are capped at norm (1 - margin)/√c; see ``GyroplaneClassifier``.
         **settings: The stock head's own arguments.
     """
     head = fit_head_class(base)(**settings)

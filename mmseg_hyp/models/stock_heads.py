@@ -1,5 +1,7 @@
 """Which decode heads can have their classifier replaced."""
 
+from typing import Any
+
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import MODELS
 from torch import nn
@@ -42,3 +44,13 @@ def stock_classifier(head: BaseDecodeHead) -> nn.Conv2d:
     if head.out_channels != head.num_classes:
         raise InputError(f'{name} needs one logit per class here: remove out_channels=1')
     return classifier
+
+
+def require_classifier(head: Any, purpose: str) -> Any:
+    """Return the layer that gives a built head's logits from its embeddings, if one does."""
+    # DANet's other classifiers only train, and its prediction is the main one's.
+    reasons = [_UNFIT.get(own.__name__) for own in type(head).__mro__ if own.__name__ != 'DAHead']
+    if any(reasons) or not hasattr(head, 'conv_seg'):
+        reason = next(filter(None, reasons), 'it has no conv_seg')
+        raise InputError(f'{type(head).__name__} cannot {purpose}: {reason}')
+    return head.conv_seg

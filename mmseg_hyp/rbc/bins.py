@@ -32,6 +32,9 @@ def quantile_edges(values: Tensor, count: int, open_ends: bool = True) -> Tensor
         raise InputError(f'quantile bins need 2 distinct finite values, got {len(distinct)}')
     ranks = repeats.cumsum() - repeats / 2
     edges = np.interp(np.linspace(ranks[0], ranks[-1], max(count, 0) + 1), ranks, distinct)
+    edges = edges.astype(np.float32)
+    for at in range(1, len(edges)):  # values that differ only by rounding can still tie
+        edges[at] = max(edges[at], np.nextafter(edges[at - 1], np.float32('inf')))
     return _finish(torch.from_numpy(edges), open_ends).to(values.device)
 
 

@@ -1,10 +1,13 @@
 """What every drawn figure shares."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+
+from mmseg_hyp.files import atomic_write
 
 #: Told apart with any colour vision.
 COLOURS = ('#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9', '#000000')
@@ -20,6 +23,12 @@ def pixels_of(figure: Figure) -> np.ndarray:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]
+
+
+def save_figure(figure: Figure, path: Path) -> Path:
+    with atomic_write(path) as stream:
+        figure.savefig(stream, format='png', dpi=130)
+    return path
 
 
 def plain(name: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageOps
 
-from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.evaluation.glimpses import Glimpse
 
 if TYPE_CHECKING:
     from mmseg_hyp.evaluation.metric import Pictured
@@ -16,14 +16,6 @@ if TYPE_CHECKING:
 #: Told apart with any colour vision.
 OUTCOME_COLOURS = {'wrong': (213, 94, 0), 'right': (222, 235, 247), 'void': (0, 0, 0)}
 CONFIDENCE_COLOURS = colormaps['viridis'](np.linspace(0, 1, 33), bytes=True)[:, :3]
-
-
-def node_colours(hierarchy: Hierarchy, palette: Sequence[Sequence[int]]) -> list[list[list[int]]]:
-    """For each level, the colour of each node: that of its first leaf."""
-    return [
-        [list(map(int, palette[ancestors.index(node)])) for node in range(size)]
-        for ancestors, size in zip(hierarchy.ancestors, hierarchy.sizes, strict=True)
-    ]
 
 
 def save_panels(
@@ -40,17 +32,7 @@ def save_panels(
     for rank, image in enumerate(images, 1):
         levels = {}
         for level, glimpse in enumerate(image.glimpses):
-            void = glimpse.truth < 0
-            steps = np.rint(glimpse.confidence * (len(CONFIDENCE_COLOURS) - 1)).astype(int)
-            panels = {
-                'label': _paint(glimpse.truth, [*colours[level], OUTCOME_COLOURS['void']]),
-                'prediction': _paint(glimpse.predicted, colours[level]),
-                'correctness': _paint(
-                    np.where(void, -1, glimpse.predicted == glimpse.truth),
-                    list(OUTCOME_COLOURS.values()),
-                ),
-                'confidence': _paint(steps, CONFIDENCE_COLOURS),
-            }
+            panels = paint_panels(glimpse, colours[level])
             levels[f'L{level}'] = {
                 name: save(panel, f'{rank}_L{level}_{name}.png') for name, panel in panels.items()
             }
@@ -65,6 +47,17 @@ def save_panels(
             }
         )
     return entries
+
+
+def paint_panels(glimpse: Glimpse, colours: list[list[int]]) -> dict[str, Image.Image]:
+    outcomes = np.where(glimpse.truth < 0, -1, glimpse.predicted == glimpse.truth)
+    steps = np.rint(glimpse.confidence * (len(CONFIDENCE_COLOURS) - 1)).astype(int)
+    return {
+        'label': _paint(glimpse.truth, [*colours, OUTCOME_COLOURS['void']]),
+        'prediction': _paint(glimpse.predicted, colours),
+        'correctness': _paint(outcomes, list(OUTCOME_COLOURS.values())),
+        'confidence': _paint(steps, CONFIDENCE_COLOURS),
+    }
 
 
 def _paint(indices: np.ndarray, colours: Any) -> Image.Image:

@@ -5,10 +5,17 @@ Runs without levels, such as those of horizon models, get one table of all their
 """
 
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from mmseg_hyp.reporting.markup import (
+    LATEX_PREAMBLE,
+    latex_row,
+    latex_table,
+    latex_text,
+    markdown_table,
+    markdown_text,
+)
 from mmseg_hyp.reporting.results import (
     Run,
     best_score,
@@ -22,18 +29,6 @@ from mmseg_hyp.reporting.results import (
 
 CALIBRATION = ('cwECE_top1', 'cwECE')
 ACCURACY = ('mIoU', 'mAcc', 'aAcc')
-_LATEX = {
-    '\\': r'\textbackslash{}',
-    '~': r'\textasciitilde{}',
-    '^': r'\textasciicircum{}',
-    '<': r'\textless{}',
-    '>': r'\textgreater{}',
-    '|': r'\textbar{}',
-    # After a line break, these would be read as its arguments.
-    '[': '{[}',
-    '*': '{*}',
-    **{character: f'\\{character}' for character in '&%$#_{}'},
-}
 
 
 @dataclass(frozen=True)
@@ -93,39 +88,24 @@ def _rows(
 
 
 def markdown_tables(runs: Sequence[Run]) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r'([\\`*_|<>\[\]&~$#])', r'\\\1', ' '.join(text.split()))
-
-    lines = []
+    parts = []
     for table in _tables(runs):
-        rows = [
-            ['Dataset', 'Method', *(escape(' '.join(column)) for column in table.columns)],
-            ['---', '---', *['---:'] * len(table.columns)],
-            *(cells for _, cells in _rows(table, escape, '**%s**')),
-        ]
-        lines += [escape(table.caption), '', *(f'| {" | ".join(row)} |' for row in rows), '']
-    return '\n'.join(lines)
+        header = ['Dataset', 'Method', *(markdown_text(' '.join(own)) for own in table.columns)]
+        rows = (cells for _, cells in _rows(table, markdown_text, '**%s**'))
+        parts += [markdown_text(table.caption), '', markdown_table(header, rows, 2)]
+    return '\n'.join(parts)
 
 
 def latex_tables(runs: Sequence[Run]) -> str:
-    def escape(text: str) -> str:
-        return ' '.join(text.split()).translate(str.maketrans(_LATEX))
-
-    lines = [r'% Needs \usepackage{booktabs}.']
+    parts = [LATEX_PREAMBLE]
     for table in _tables(runs):
-        lines += [
-            r'\begin{table*}',
-            r'\centering',
-            rf'\caption{{{escape(table.caption)}}}',
-            rf'\begin{{tabular}}{{ll{"r" * len(table.columns)}}}',
-            r'\toprule',
-        ]
+        head, body = [], []
         for depth in range(max(map(len, table.columns), default=0)):
             cells = ['', ''] if depth else ['Dataset', 'Method']
-            for head, group in itertools.groupby(column[: depth + 1] for column in table.columns):
-                cells.append(rf'\multicolumn{{{len(list(group))}}}{{c}}{{{escape(head[-1])}}}')
-            lines.append(' & '.join(cells) + r' \\')
-        for first, cells in _rows(table, escape, r'\textbf{%s}'):
-            lines += [r'\midrule'] * first + [' & '.join(cells) + r' \\']
-        lines += [r'\bottomrule', r'\end{tabular}', r'\end{table*}', '']
-    return '\n'.join(lines)
+            for names, group in itertools.groupby(column[: depth + 1] for column in table.columns):
+                cells.append(rf'\multicolumn{{{len(list(group))}}}{{c}}{{{latex_text(names[-1])}}}')
+            head.append(latex_row(cells))
+        for first, cells in _rows(table, latex_text, r'\textbf{%s}'):
+            body += [r'\midrule'] * first + [latex_row(cells)]
+        parts.append(latex_table(table.caption, len(table.columns), head, body))
+    return '\n'.join(parts)

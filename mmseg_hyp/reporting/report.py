@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmseg_hyp.files import atomic_write
+from mmseg_hyp.files import write_text
 from mmseg_hyp.reporting.page import render_page
 from mmseg_hyp.reporting.paper_tables import latex_tables, markdown_tables
 from mmseg_hyp.reporting.results import Run, level_names
@@ -24,5 +24,4 @@ def write_report(runs: Sequence[Run], folder: Path) -> None:
     for name, render in _FILES.items():
         if render is class_csv and not level_names(runs):
             continue
-        with atomic_write(folder / name) as stream:
-            stream.write(render(runs).encode(errors='backslashreplace'))
+        write_text(folder / name, render(runs))

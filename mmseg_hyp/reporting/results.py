@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.files import atomic_write
+from mmseg_hyp.files import write_text
 
 FILE_NAME = 'results.json'
 FORMAT_VERSION = 1
@@ -44,8 +44,7 @@ class Run:
 
 
 def save(results: dict[str, Any], folder: Path) -> None:
-    with atomic_write(folder / FILE_NAME) as stream:
-        stream.write(json.dumps(results, indent=1, default=float).encode())
+    write_text(folder / FILE_NAME, json.dumps(results, indent=1, default=float))
 
 
 def load(path: Path) -> dict[str, Any]:

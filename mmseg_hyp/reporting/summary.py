@@ -50,6 +50,11 @@ def remarks_on(entry: dict[str, Any]) -> Iterator[str]:
     for reason, count in entry.get('left_out', {}).items():
         if count:
             yield f'left out {count} {reason.replace("_", " ")}'
+    if backoff := entry.get('backoff'):
+        yield (
+            'back-off at the stored threshold of {threshold:g}: accuracy {accuracy:.2f}, '
+            'specificity {specificity:.2f}'.format(**backoff)
+        )
     for name, level in entry.get('levels', {}).items():
         means: dict[tuple[str, ...], list[str]] = {}
         for mean, counted in level['classes_in_mean'].items():

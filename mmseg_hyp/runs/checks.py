@@ -7,9 +7,10 @@ from typing import Any
 from mmengine import dist
 from mmseg.datasets import BaseSegDataset
 
-from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
+from mmseg_hyp.datasets.base import BY_NAME, LayoutDataset
 from mmseg_hyp.datasets.checking import inspect
 from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.runs.configs import dataset_name
 
 _PROBLEMS_SHOWN = 20
 
@@ -21,7 +22,7 @@ def require_sound(datasets: list[Any], logger: Any) -> None:
     """
     faults = []
     for dataset in (member for outer in datasets for member in _members(outer)):
-        if isinstance(dataset, StreetScenes):
+        if isinstance(dataset, LayoutDataset):
             findings = inspect(dataset)
             faults += findings.faults
             if findings.oddities:
@@ -47,7 +48,7 @@ def _missing_files(dataset: Any) -> list[str]:
     infos = map(dataset.get_data_info, range(len(dataset)))
     files = [info[key] for info in infos for key in ('img_path', 'seg_map_path') if key in info]
     if missing := [file for file in files if not Path(file).exists()]:
-        own = name.removesuffix('Dataset').lower()
+        own = dataset_name({'type': name})
         cure = f'. To read it as it unpacks, test with --domains {own}={root}' * (own in BY_NAME)
         return [f'{name} lacks {some(missing)}{cure}']
     return []

@@ -1,7 +1,7 @@
 """Finding a config, and changing it as the command-line flags ask."""
 
 import difflib
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,7 @@ from mmengine import Config
 
 import mmseg_hyp
 from mmseg_hyp.errors import InputError
-
-_TASKS = {'HorizonHead': 'horizon', 'DisparityHead': 'stereo'}
+from mmseg_hyp.settings import nodes
 
 
 def shipped_configs() -> Path:
@@ -75,22 +74,6 @@ def datasets_of(config: Config, phase: str) -> list[MutableMapping[str, Any]]:
     """The settings of the datasets behind one data loader, without their wrappers."""
     loader = config.get(f'{phase}_dataloader') or {}
     return [node for node in nodes(loader.get('dataset')) if 'pipeline' in node]
-
-
-def nodes(settings: Any) -> Iterator[MutableMapping[str, Any]]:
-    """Yield every mapping inside nested settings. The caller may change each."""
-    if isinstance(settings, MutableMapping):
-        yield settings
-        settings = list(settings.values())
-    if isinstance(settings, list | tuple):
-        for child in settings:
-            yield from nodes(child)
-
-
-def task_of(model: Mapping[str, Any]) -> str:
-    """``'horizon'``, ``'stereo'`` or ``'segmentation'``, from a model's settings."""
-    kinds = {part.get('type') for part in nodes(model)}
-    return next((task for head, task in _TASKS.items() if head in kinds), 'segmentation')
 
 
 def add_hook(config: Config, **hook: Any) -> None:

@@ -10,9 +10,11 @@ from mmengine import Config
 from mmseg.registry import DATASETS
 
 from mmseg_hyp.datasets.base import BY_NAME
+from mmseg_hyp.datasets.folder import own_tree
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.rbc.stereo import datasets as stereo_datasets
-from mmseg_hyp.runs.configs import dataset_name, datasets_of, task_of
+from mmseg_hyp.runs.configs import dataset_name, datasets_of
+from mmseg_hyp.settings import task_of
 
 #: Each domain's name, and the settings of its dataset.
 Domains = dict[str, dict[str, Any]]
@@ -54,6 +56,8 @@ def parse_domains(arguments: Sequence[str], config: Config) -> Domains:
         default = own.get('data_root') if kind.lower() in own_domain(config) else None
         root = folder or default or f'data/{kind.lower()}'
         domains[name] = dict(shared, type=kind, data_root=root, subset=subset, split=split)
+        if kind == 'Folder' and own.get('hierarchy') and not own_tree(root):
+            domains[name]['hierarchy'] = own['hierarchy']
     for name, settings in domains.items():
         if settings['subset'] and (whole := name.partition('/')[0]) in domains:
             raise InputError(f'{whole} scores {name} too: give only one of the two')

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mmseg_hyp.colours import node_colours
 from mmseg_hyp.evaluation.metric import HierarchyMetric
 from mmseg_hyp.evaluation.scores import flat_metrics
 from mmseg_hyp.rbc.horizon.metric import HorizonMetric
 from mmseg_hyp.rbc.stereo.metric import StereoMetric
 from mmseg_hyp.reporting.horizon_pictures import draw_horizon
-from mmseg_hyp.reporting.panels import node_colours, save_panels
+from mmseg_hyp.reporting.panels import save_panels
 from mmseg_hyp.reporting.stereo_pictures import draw_stereo
 
 #: Images shown for each domain in the report.

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import mmcv
 import numpy as np
 from mmengine.hooks import Hook
@@ -19,6 +18,7 @@ from mmseg_hyp.files import output_name
 from mmseg_hyp.rbc.horizon.metric import LineResult
 from mmseg_hyp.rbc.stereo.examples import StereoExample
 from mmseg_hyp.reporting.horizon_pictures import draw_horizon
+from mmseg_hyp.reporting.overlays import blend
 from mmseg_hyp.reporting.stereo_pictures import draw_stereo
 
 
@@ -60,9 +60,7 @@ class PictureHook(Hook):
 def _overlays(sample: Any, palette: Sequence[Sequence[int]]) -> np.ndarray:
     """The image under its label, and beside it under its prediction. Void is black."""
     image = mmcv.imresize(mmcv.imread(sample.img_path, channel_order='rgb'), sample.ori_shape[::-1])
-    colours = np.array([*palette, (0, 0, 0)], np.uint8)
     fields = sample.to_dict()
     maps = [labels_of(fields)] if 'gt_sem_seg' in fields else []
     maps.append(prediction_of(fields))
-    painted = [colours.take(labels.long().cpu().numpy(), 0, mode='clip') for labels in maps]
-    return np.hstack([cv2.addWeighted(image, 0.4, layer, 0.6, 0) for layer in painted])
+    return np.hstack([np.asarray(blend(image, own.long().cpu().numpy(), palette)) for own in maps])

@@ -23,16 +23,18 @@ def survey(name: str, folder: str, split: str | None = None, protocol: str = 'st
     """Count what is usable in a dataset, given as ``NAME[/SUBSET]``, and list what is not."""
     name, _, subset = name.partition('/')
     kind = dataset_class(name)
+    classes = kind.METAINFO.get('classes', ())
     try:
         dataset = kind(folder, split, protocol, subset)
     except (InputError, FileNotFoundError) as error:
         layout, findings = '', Findings(faults=[str(error)])
     else:
         layout, findings = dataset.layout, inspect(dataset)
+        classes, split = dataset.metainfo['classes'], dataset.split
 
     counts = findings.pixels.tolist()
     pixels = {
-        **dict(zip(kind.METAINFO['classes'], counts, strict=False)),
+        **dict(zip(classes, counts, strict=False)),
         'ignored': counts[IGNORED],
     }
     problems = findings.faults + findings.oddities

@@ -10,12 +10,14 @@ from mmengine.runner import Runner
 from mmseg.registry import DATASETS
 
 from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
+from mmseg_hyp.datasets.folder import own_tree
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.metric import HierarchyMetric
 from mmseg_hyp.models.coarse import predict_coarsely
-from mmseg_hyp.runs.configs import add_hook, dataset_name, datasets_of, nodes, require, task_of
+from mmseg_hyp.runs.configs import add_hook, dataset_name, datasets_of, require
 from mmseg_hyp.runs.domains import Domains
+from mmseg_hyp.settings import nodes, task_of
 
 _PHASES = ('train', 'val', 'test')
 #: The preset for each of MMSegmentation's datasets that has one.
@@ -25,8 +27,8 @@ _PRESETS = {'pascalvoc': 'voc', 'ade20k': 'ade20k'}
 def use_hierarchy(config: Config, hierarchy: str, phase: str = 'test') -> None:
     """Score under this tree, adding a ``HierarchyMetric`` to a config that has none.
 
-    A ``Folder`` that does not name its classes takes them from it, and so does an HSSN head that
-    was given no tree.
+    A ``Folder`` without a tree takes it too. So does an HSSN head, whose checkpoint must then have
+    been trained under it.
     """
     if task_of(config.model) != 'segmentation':
         raise InputError('--hierarchy is for segmentation models')
@@ -38,19 +40,22 @@ def use_hierarchy(config: Config, hierarchy: str, phase: str = 'test') -> None:
         config[key] = [*others, dict(type='HierarchyMetric')]
     for metric in hierarchy_metrics(config, phase):
         metric['hierarchy'] = hierarchy
-    for dataset in datasets_of(config, phase):
-        if dataset_name(dataset) == 'folder' and not dataset.get('hierarchy'):
-            dataset['hierarchy'] = hierarchy
+    name_folders_by(datasets_of(config, phase), hierarchy)
     for head in _hssn_heads(config):
-        head['hierarchy'] = head.get('hierarchy') or hierarchy
+        head['hierarchy'] = hierarchy
+
+
+def name_folders_by(datasets: Any, hierarchy: str) -> None:
+    """Give a tree to each ``Folder`` that has none. Its own must stay: ids may follow its order."""
+    for dataset in nodes(datasets):
+        if dataset.get('type') == 'Folder' and not own_tree(dataset['data_root']):
+            dataset.setdefault('hierarchy', hierarchy)
 
 
 def train_under(config: Config, hierarchy: str) -> None:
     """Make this the tree of every part of a training, and of the config that it saves."""
     for phase in _PHASES:
         use_hierarchy(config, hierarchy, phase)
-    for head in _hssn_heads(config):
-        head['hierarchy'] = hierarchy
 
 
 def implied_hierarchy(config: Config, domains: Domains) -> str | None:

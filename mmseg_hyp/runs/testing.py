@@ -16,21 +16,23 @@ from mmengine.runner import Runner
 
 import mmseg_hyp
 from mmseg_hyp.datasets.base import BY_NAME
-from mmseg_hyp.engine.checkpoint_guard import CheckpointGuard
+from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.engine.speed import prepare_for_inference
 from mmseg_hyp.engine.tallies import TallyMetric
 from mmseg_hyp.engine.work_dirs import find_checkpoint
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.metric import HierarchyMetric
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.reporting.report import PAGE, write_report
 from mmseg_hyp.reporting.summary import terminal_summary
 from mmseg_hyp.runs.checks import require_sound
-from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes
+from mmseg_hyp.runs.configs import add_hook, datasets_of
 from mmseg_hyp.runs.domains import Domains, build_datasets, describe
 from mmseg_hyp.runs.entries import WORST_IMAGES, details, subsets_by_path
 from mmseg_hyp.runs.pictures import PictureHook
 from mmseg_hyp.runs.switches import fill_in_classes, hierarchy_metrics, score_coarsely
+from mmseg_hyp.settings import nodes
 
 _OWN_METRICS = ('HierarchyMetric', 'HorizonMetric')
 
@@ -170,12 +172,13 @@ def _heading(runner: Runner, checkpoint: str, protocol: str) -> dict[str, Any]:
     digest = hashlib.sha256(repr(settings).encode())
     for tensor in runner.model.state_dict().values():
         digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
-    guard = next(hook for hook in runner.hooks if isinstance(hook, CheckpointGuard))
+    stamp = guard_of(runner).loaded
     return {
         'format_version': result_files.FORMAT_VERSION,
         'config': config.filename,
         'checkpoint': checkpoint,
-        'smoke': guard.loaded_smoke,
+        'smoke': stamp.get('smoke', False),
+        'calibration': stamp.get('calibration'),
         'protocol': protocol,
         'tta': 'module' in config.model,
         'amp': bool(config.test_cfg.get('fp16')),
@@ -214,5 +217,8 @@ def _entries(runner: Runner, name: str, entry: dict[str, Any]) -> dict[str, dict
             metric, runner.test_dataloader.dataset, folder, Path(runner.work_dir)
         )
         entry.update(fields)
+        threshold = guard_of(runner).loaded.get('calibration', {}).get('threshold')
+        if threshold is not None and isinstance(metric, HierarchyMetric) and metric.backoff:
+            entry['backoff'] = metric.total.backoff.at(threshold)
         entries.update({f'{name}/{key}': {'part_of': name, **own} for key, own in subsets.items()})
     return entries

@@ -12,13 +12,17 @@ from mmengine.runner import Runner
 from torch import nn
 from torch.utils.data import DataLoader, Subset
 
+from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.engine.checkpoint_guard import guard_of
+from mmseg_hyp.engine.checkpoints import read_checkpoint
 from mmseg_hyp.engine.speed import match_layouts, mixed_precision, put_channels_last
 from mmseg_hyp.engine.watchdog import Watchdog, start_worker
 from mmseg_hyp.engine.work_dirs import last_checkpoint
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.runs.checks import require_sound
-from mmseg_hyp.runs.configs import add_hook, datasets_of, nodes, require
+from mmseg_hyp.runs.configs import add_hook, datasets_of, require
 from mmseg_hyp.runs.switches import fill_in_classes, score_coarsely
+from mmseg_hyp.settings import nodes
 
 _SMOKE_ITERATIONS = 3
 _SMOKE_CROP = (128, 128)
@@ -70,6 +74,7 @@ def train(
 
     loaders = [runner.train_dataloader, *([runner.val_dataloader] if runner.val_loop else [])]
     require_sound([loader.dataset for loader in loaders], runner.logger)
+    guard_of(runner).card = Card.of(config.to_dict(), loaders[0].dataset.metainfo).to_json()
     if runner.val_loop:
         score_coarsely(runner, runner.val_evaluator)
     if smoke and runner.val_loop:
@@ -90,6 +95,11 @@ def _choose_checkpoint(config: Config) -> None:
     own = config.get('load_from') and Path(config.load_from).resolve().parent == folder
     if not own and (last := last_checkpoint(folder)):
         config.load_from = str(last)
+    # A run whose normals were in the main optimiser goes on so, whatever the default is.
+    if config.get('load_from') and 'normals' not in config.optim_wrapper:
+        state = read_checkpoint(config.load_from).get('optimizer', {})
+        if len(state.get('optimizers', ())) == 2:
+            config.optim_wrapper.normals = {}
 
 
 def _wrapper_type(config: Config) -> str | None:

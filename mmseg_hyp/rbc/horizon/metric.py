@@ -13,7 +13,7 @@ from mmseg.registry import METRICS
 
 from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.files import atomic_write, csv_text
+from mmseg_hyp.files import csv_text, write_text
 from mmseg_hyp.protocols import check_protocol
 from mmseg_hyp.rbc.distributions import UNCERTAINTIES
 from mmseg_hyp.rbc.horizon import geometry
@@ -154,9 +154,5 @@ def _density(values: np.ndarray, grid: np.ndarray) -> list[float]:
 
 
 def _save_horizons(images: Sequence[LineResult], folder: Path) -> None:
-    with atomic_write(folder / 'horizons.csv') as stream:
-        rows = (
-            [image.path, *image.in_image(image.prediction).tolist(), image.error]
-            for image in images
-        )
-        stream.write(csv_text(['image', 'alpha', 'rho_pixels', 'error'], rows).encode())
+    rows = ([own.path, *own.in_image(own.prediction).tolist(), own.error] for own in images)
+    write_text(folder / 'horizons.csv', csv_text(['image', 'alpha', 'rho_pixels', 'error'], rows))

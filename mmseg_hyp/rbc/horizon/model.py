@@ -22,6 +22,8 @@ from mmseg_hyp.rbc.decoding import check_decoding
 from mmseg_hyp.rbc.distributions import NORMALISATIONS, check_normalisation
 from mmseg_hyp.rbc.horizon.geometry import PARAMETERS
 
+Bins = Mapping[str, Any] | str | Sequence[float | str]
+
 
 @MODELS.register_module()
 class HorizonHead(nn.Module):
@@ -30,7 +32,7 @@ class HorizonHead(nn.Module):
     Args:
         in_channels: Of that feature.
         alpha: Its bins: ``dict(low=, high=, open_ends=False)`` for equal ones, ``'quantiles'``
-            to fit them on the training labels, or a text file of K + 1 edges.
+            to fit them on the training labels, or K + 1 edges in a text file or a list.
         rho: Likewise.
         loss: The settings of a ``BinLoss``.
         bins: K.
@@ -48,8 +50,8 @@ class HorizonHead(nn.Module):
     def __init__(
         self,
         in_channels: int,
-        alpha: Mapping[str, Any] | str,
-        rho: Mapping[str, Any] | str,
+        alpha: Bins,
+        rho: Bins,
         loss: Mapping[str, Any],
         bins: int = 100,
         grid: int = 1,
@@ -92,16 +94,19 @@ class HorizonHead(nn.Module):
             self.edges.copy_(self._stated_edges.where(self._stated_edges.any(1, True), torch.nan))
 
 
-def _edges(settings: Mapping[str, Any] | str, count: int) -> Tensor:
+def read_edges(path: str) -> list[str]:
+    """The cells of a file of edges, as ``HorizonHead`` takes them too."""
+    return read_text(Path(path).expanduser()).replace(',', ' ').split()
+
+
+def _edges(settings: Bins, count: int) -> Tensor:
     if isinstance(settings, Mapping):
         return rbc.uniform_edges(count=count, **settings)
     if settings == 'quantiles':
         return torch.full((count + 1,), torch.nan)
-    text = read_text(Path(settings).expanduser())
+    cells = read_edges(settings) if isinstance(settings, str) else settings
     try:
-        edges = checked_edges(
-            torch.tensor([float(cell) for cell in text.replace(',', ' ').split()])
-        )
+        edges = checked_edges(torch.tensor([float(cell) for cell in cells]))
     except ValueError as error:
         raise InputError(f'{settings} should hold {count + 1} rising edges: {error}') from None
     if len(edges) != count + 1:

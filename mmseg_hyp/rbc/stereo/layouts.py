@@ -79,7 +79,7 @@ def kitti_pairs(root: Path, year: int, occluded: bool = True) -> list[Pair]:
     """The pairs of ``training/``. ``_11`` frames and ``testing/`` have no disparities."""
     left, right, labels = KITTI[year]
     labels = labels.format('occ' if occluded else 'noc')
-    pairs = []
+    pairs: list[Pair] = []
     for folder, names in _walk(root):
         if folder.name == left and folder.with_name(labels).is_dir():
             if pairs:

@@ -42,7 +42,9 @@ def draw_pair(
 
 def _texture(random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     """Noise at four scales, from strong to almost none."""
-    pixels = (random.uniform(70, 185) + random.uniform(-30, 30, (1, 1, 3))).astype(np.float32)
+    pixels: np.ndarray = (random.uniform(70, 185) + random.uniform(-30, 30, (1, 1, 3))).astype(
+        np.float32
+    )
     contrast, tint = random.uniform(40, 260), random.uniform(0, 0.7)
     for cell in (20, 9, 4, 2):
         size = (shape[0] // cell + 2, shape[1] // cell + 2)

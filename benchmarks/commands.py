@@ -1,0 +1,143 @@
+"""The commands, each in a process of its own. Their memory is the process's peak, on the host."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from mmseg.datasets import CityscapesDataset
+from mmseg.registry import MODELS
+from PIL import Image
+
+from benchmarks.inputs import STOCK
+from benchmarks.timing import Case, Cost, now
+from mmseg_hyp.demo.scenes import draw_scene
+from mmseg_hyp.runs.configs import load_config, shipped_configs
+
+_OURS = ('-m', 'mmseg_hyp')
+_STOCK_INFER = """
+import sys, pathlib, mmseg_hyp.plugin
+from mmseg.apis import MMSegInferencer
+config, checkpoint, folder, out = sys.argv[1:]
+MMSegInferencer(config, checkpoint, dataset_name='cityscapes')(folder, out_dir=out)
+"""
+
+
+def cases(device: str) -> Iterator[Case]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _tests(Path(folder), device)
+        yield from _others(Path(folder), device)
+
+
+def _run(device: str, *arguments: object, per_image: bool = False) -> Cost:
+    """With ``per_image``, the time is what the log gives for one image, loading included."""
+    environment = {key: value for key, value in os.environ.items() if not key.startswith('THP_')}
+    environment.update({'CUDA_VISIBLE_DEVICES': ''} if device == 'cpu' else {})
+    # The kernel counts a parent's memory into its child's peak, so a small process stands between.
+    peak = 'import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); '
+    peak += 'print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)'
+    line, start = [sys.executable, '-c', peak, sys.executable, *map(str, arguments)], now()
+    done = subprocess.run(line, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    seconds = float(re.findall(r' time: ([\d.]+)', done.stdout)[-1]) if per_image else now() - start
+    return Cost(seconds, 1024 * int(done.stdout.split()[-1]))
+
+
+def _scenes(root: Path, count: int, size: tuple[int, int]) -> Path:
+    image, ids = draw_scene(0)
+    pictures = {
+        'leftImg8bit': image.resize(size),
+        'gtFine': ids.resize(size, Image.Resampling.NEAREST),
+    }
+    for (top, picture), ending in zip(pictures.items(), ('', '_labelIds'), strict=True):
+        (root / top / 'val').mkdir(parents=True)
+        first, *others = (root / top / f'val/{n}_{top}{ending}.png' for n in range(count))
+        picture.save(first)
+        for other in others:
+            other.hardlink_to(first)
+    return root
+
+
+def _model(name: str, folder: Path) -> tuple[Path, Path]:
+    """A shipped config, and a checkpoint of random weights for it."""
+    config, path = load_config(name), folder / f'{Path(name).stem}.pth'
+    meta = {'cfg': config.pretty_text, 'dataset_meta': CityscapesDataset.METAINFO}
+    torch.save({'meta': meta, 'state_dict': MODELS.build(config.model).state_dict()}, path)
+    return shipped_configs() / name, path
+
+
+def _stock_test(data: Path, *model: Path) -> list[object]:
+    options = [f'test_dataloader.dataset.data_root={data}', 'test_evaluator._delete_=True']
+    options += ['test_evaluator.type=IoUMetric']
+    return [
+        STOCK / 'tools/test.py',
+        *model,
+        '--work-dir',
+        data / 'stock',
+        '--cfg-options',
+        *options,
+    ]
+
+
+def _tests(folder: Path, device: str) -> Iterator[Case]:
+    count, size = (5, (1024, 512)) if device == 'cpu' else (100, (2048, 1024))
+    data, run = (
+        _scenes(folder / 'large', count, size),
+        functools.partial(_run, device, per_image=True),
+    )
+    for network in ('deeplabv3plus_r101', 'ocrnet_hr48'):
+        model = _model(f'flat_euc_{network}.py', folder)
+        stock = functools.cache(functools.partial(run, *_stock_test(data, *model)))
+        for flags, target in (([], 0.8), (['--amp'], 0.5)):
+            ours = functools.partial(
+                run, *_OURS, 'test', *model, '--data-root', data, '--work-dir', data, *flags
+            )
+            name = ' '.join(['test', *flags])
+            yield Case(f'`{name}`, {network}, an image of {size[1]}x{size[0]}', ours, stock, target)
+
+
+def _others(folder: Path, device: str) -> Iterator[Case]:
+    """The demo's small network, so that the work around it shows. The times include starting."""
+    model, data = (
+        _model('synthetic/flat_hyp_tiny.py', folder),
+        _scenes(folder / 'usual', 40, (1024, 512)),
+    )
+
+    def ours(*arguments: object) -> functools.partial[Cost]:
+        return functools.partial(_run, device, *_OURS, *arguments)
+
+    given, images = [*model, '--data-root', data], data / 'leftImg8bit/val'
+    stock = functools.cache(functools.partial(_run, device, *_stock_test(data, *model)))
+    for name, arguments in {
+        'test': [*given, '--work-dir', data],
+        'report': [data, '--out', data],
+        'calibrate': given,
+        'analyze embeddings': [*given, '--out', data],
+        'analyze parent_bias': [*given, '--out', data],
+    }.items():
+        yield Case(f'`{name}`, 40 images of 512x1024', ours(*name.split(), *arguments), stock)
+    inferencer = functools.partial(_run, device, '-c', _STOCK_INFER, *model, images, data / 'drawn')
+    yield Case(
+        '`infer`, the same, against `MMSegInferencer`',
+        ours('infer', model[1], images, '--out', data / 'out'),
+        inferencer,
+    )
+
+    many, few = (
+        ours(
+            'test',
+            *model,
+            '--work-dir',
+            data,
+            '--data-root',
+            _scenes(folder / str(n), n, (160, 80)),
+        )
+        for n in (2000, 200)
+    )
+    yield Case('`test`, 2,000 small images against 200', many, few, 10, 1.1)

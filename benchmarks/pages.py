@@ -1,0 +1,44 @@
+"""Running the commands behind the results page, and writing its tables."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from mmseg_hyp.reporting import results
+from mmseg_hyp.reporting.markup import markdown_table
+
+_PAGE = Path(__file__).resolve().parents[1] / 'docs/results.md'
+
+
+def run(*arguments: object) -> None:
+    words = list(map(str, arguments))
+    print('mmseg-hyp', *words, file=sys.stderr, flush=True)
+    subprocess.run(
+        [sys.executable, '-m', 'mmseg_hyp', *words], check=True, stdout=subprocess.DEVNULL
+    )
+
+
+def train_and_test(
+    config: str,
+    folder: Path,
+    options: Sequence[str],
+    train: Sequence[object] = (),
+    test: Sequence[object] = (),
+) -> dict[str, dict[str, float]]:
+    """Each domain's scores. What is finished in ``folder`` does not run again."""
+    if not (folder / results.FILE_NAME).exists():
+        flags = ['--work-dir', folder, '--cfg-options', *options]
+        run('train', config, '--resume', *train, *flags)
+        run('test', config, folder, *test, *flags)
+    domains = results.load(folder / results.FILE_NAME)['domains']
+    return {name: entry['metrics'] for name, entry in domains.items()}
+
+
+def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[str]], names: int) -> None:
+    """Print a table, and put it between its two marks in ``docs/results.md``."""
+    table = markdown_table(header, rows, names)
+    print(table)
+    marks = re.compile(rf'(<!-- {name} -->\n).*?(<!-- end -->)', re.DOTALL)
+    _PAGE.write_text(marks.sub(lambda match: match[1] + table + match[2], _PAGE.read_text()))

@@ -1,0 +1,93 @@
+"""Several models side by side, on chosen images (Fig. 4, 8 to 13)."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import mmcv
+import numpy as np
+from matplotlib.patches import Patch
+
+from mmseg_hyp.colours import node_colours
+from mmseg_hyp.deployment.predictor import Predictor
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.glimpses import Glimpse, take_glimpses
+from mmseg_hyp.evaluation.samples import labels_of
+from mmseg_hyp.inputs import read_rgb
+from mmseg_hyp.reporting.figures import new_figure, plain, save_figure
+from mmseg_hyp.reporting.panels import OUTCOME_COLOURS, paint_panels
+from mmseg_hyp.runs.passes import Pass
+
+_ROWS = ('prediction', 'correctness', 'confidence')
+_PANEL_INCHES = 3.2
+
+
+def compare(
+    run: Pass, checkpoints: Mapping[str, str], out: Path, images: Sequence[str] = (), level: int = 1
+) -> str:
+    """Draw some of the run's images, named by the start of their file names; by default two."""
+    if run.card.task != 'segmentation':
+        raise InputError('this study is for segmentation models')
+    tree, dataset = run.card.hierarchy, run.dataset
+    if not 0 <= level < len(tree.levels):
+        raise InputError(f'the hierarchy has the levels 0 to {len(tree.levels) - 1}, not {level}')
+    paths = [Path(dataset.get_data_info(index)['img_path']) for index in range(len(dataset))]
+    indices = [_find(name, paths) for name in images] or sorted({0, len(paths) // 2})
+    device = str(run.model.data_preprocessor.device)
+    models = {name: Predictor(file, device, tree) for name, file in checkpoints.items()}
+    if any(model.hierarchy != tree for model in models.values()):
+        raise InputError('the models must have their classes in the same order')
+
+    colours, names = node_colours(tree, run.card.palette)[level], tree.levels[level]
+    for index in indices:
+        labels = labels_of(dataset[index]['data_samples'].to_dict())
+        pixels = mmcv.imresize(read_rgb(paths[index], upright=True), labels.shape[::-1])
+        void = getattr(dataset, 'ignore_index', 255)
+        glimpses = {
+            name: take_glimpses(model.logits(pixels), labels, void)[level]
+            for name, model in models.items()
+        }
+        save_figure(
+            _draw(pixels, glimpses, names, colours), out / f'{index}_{paths[index].stem}.png'
+        )
+    return f'Level {level} of {len(indices)} image(s)'
+
+
+def _find(name: str, paths: Sequence[Path]) -> int:
+    found = [at for at, path in enumerate(paths) if name in (path.stem, path.name, str(path))]
+    found = found or [at for at, path in enumerate(paths) if path.name.startswith(name)]
+    if len(found) != 1:
+        raise InputError(f'{len(found)} images match {name!r}; one of them all is {paths[0]}')
+    return found[0]
+
+
+def _draw(
+    pixels: np.ndarray,
+    glimpses: Mapping[str, Glimpse],
+    names: Sequence[str],
+    colours: list[list[int]],
+) -> Any:
+    columns, aspect = 1 + len(glimpses), min(pixels.shape[0] / pixels.shape[1], 2)
+    figure = new_figure(_PANEL_INCHES * columns, len(_ROWS) * (_PANEL_INCHES * aspect + 0.25))
+    grid = figure.subplots(len(_ROWS), columns)
+    occurring = set()
+    for (name, glimpse), plots in zip(glimpses.items(), grid.T[1:], strict=True):
+        panels = paint_panels(glimpse, colours)
+        occurring |= {*np.unique(glimpse.truth), *np.unique(glimpse.predicted)} - {-1}
+        for row, plot in zip(_ROWS, plots, strict=True):
+            plot.imshow(panels[row], interpolation='nearest')
+            plot.set_title(plain(f'{name}: {row}'), fontsize=10)
+    for plot, title, picture in zip(
+        grid.T[0], ('image', 'label'), (pixels, panels['label']), strict=False
+    ):
+        plot.imshow(picture)
+        plot.set_title(title, fontsize=10)
+    keys = [*((names[node], colours[node]) for node in sorted(occurring)), *OUTCOME_COLOURS.items()]
+    patches = [Patch(fc=np.divide(own, 255), ec='0.3', label=plain(name)) for name, own in keys]
+    title = 'confidence: violet 0, yellow 1'
+    grid[-1, 0].legend(
+        handles=patches, ncols=2, loc='center', frameon=False, fontsize=8, title=title
+    )
+    for plot in grid.flat:
+        plot.set_axis_off()
+    return figure

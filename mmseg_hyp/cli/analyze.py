@@ -1,0 +1,79 @@
+"""The studies of "Flattening the Parent Bias", for flat Euclidean and hyperbolic models alike."""
+
+import argparse
+from pathlib import Path
+
+from mmseg_hyp.cli._shared import add_pass_arguments, pass_from, user_path
+
+_OUT = 'work_dirs/analysis'
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    studies = parser.add_subparsers(required=True, metavar='STUDY', dest='study')
+
+    def add(name: str, summary: str, of_model: bool = True) -> argparse.ArgumentParser:
+        study = studies.add_parser(name, help=summary, description=summary)
+        if of_model:
+            add_pass_arguments(study, 'test')
+        study.add_argument(
+            '--out',
+            type=user_path,
+            help=f'default: {_OUT}{"/<config name>" * of_model}',
+        )
+        return study
+
+    study = add('embeddings', 'norms (Table 3) and the variation of distances (Fig. 5, 6)')
+    study.add_argument('--classes', nargs='+', default=[], help='to draw; default: the two largest')
+    study.add_argument(
+        '--beside', nargs='+', type=user_path, default=[], metavar='DIR', help='draw these too'
+    )
+    study = add('parent_bias', 'the spread of Level 1 scores over shuffled trees')
+    study.add_argument('--trees', type=int, default=100, help='default: %(default)s')
+    study = add('planes', 'hyperplanes against gyroplanes, in a 2-D model (Fig. 1)')
+    study.add_argument('--classes', nargs='+', default=[], help='default: the five largest')
+    study = add('compare', 'several models side by side (Fig. 4, 8 to 13)')
+    study.add_argument('--beside', nargs='+', default=[], metavar='CHECKPOINT', help='more models')
+    study.add_argument('--names', nargs='+', help='a title for each model; default: its path')
+    study.add_argument('--images', nargs='+', default=[], help='file names, or their starts')
+    study.add_argument('--level', type=int, default=1, help='default: %(default)s')
+    study = add('hierarchy', 'a drawing of a tree (Fig. 2a, 7)', of_model=False)
+    study.add_argument('tree', help='a preset or a YAML file')
+    study.add_argument('--shuffle', type=int, metavar='SEED', help='draw and save a shuffle of it')
+    add('concavity', 'hyperbolic against Euclidean distance (Fig. 3)', of_model=False)
+
+
+def run(args: argparse.Namespace) -> None:
+    args.out = args.out or Path(_OUT, Path(getattr(args, 'config', '')).stem)
+    print(f'{_study(args)}\nSaved in {args.out}' if 'config' in args else f'Saved {_drawing(args)}')
+
+
+def _drawing(args: argparse.Namespace) -> Path:
+    from mmseg_hyp.analysis.drawings import draw_concavity, draw_hierarchy
+    from mmseg_hyp.hierarchy import Hierarchy
+
+    if args.study == 'concavity':
+        return draw_concavity(args.out)
+    tree = Hierarchy.load(args.tree)
+    if args.shuffle is not None:
+        tree = tree.shuffled(args.shuffle)
+        tree.save(args.out / f'shuffled_{args.shuffle}.yaml')
+    return draw_hierarchy(tree, args.out)
+
+
+def _study(args: argparse.Namespace) -> str:
+    from mmseg_hyp.analysis import comparison, embeddings, parent_bias, planes
+    from mmseg_hyp.errors import InputError
+
+    model = pass_from(args)
+    if args.study == 'embeddings':
+        return embeddings.study_embeddings(model, args.out, args.classes, args.beside)
+    if args.study == 'parent_bias':
+        return parent_bias.study_parent_bias(model, args.out, args.trees)
+    if args.study == 'planes':
+        return planes.study_planes(model, args.out, args.classes)
+    files = [args.checkpoint, *args.beside]
+    names = args.names or ['/'.join(Path(file).parts[-2:]) for file in files]
+    if len(set(names)) != len(files):
+        raise InputError(f'give --names, with a different one for each of the {len(files)} models')
+    checkpoints = dict(zip(names, files, strict=True))
+    return comparison.compare(model, checkpoints, args.out, args.images, args.level)

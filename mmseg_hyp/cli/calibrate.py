@@ -1,0 +1,28 @@
+"""Fit a temperature on held-out data, and save the model with it as a new checkpoint."""
+
+import argparse
+
+from mmseg_hyp.cli._shared import add_pass_arguments, local_name, pass_from, user_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_pass_arguments(parser, 'val')
+    parser.add_argument('--out', type=user_path, help='default: <checkpoint>_calibrated.pth')
+    parser.add_argument(
+        '--accuracy',
+        type=float,
+        metavar='PERCENT',
+        help='also fit the back-off threshold that makes this share of the answers right',
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmseg_hyp.engine.work_dirs import find_checkpoint
+    from mmseg_hyp.files import require_other
+    from mmseg_hyp.runs.calibration import calibrate
+
+    source = find_checkpoint(args.checkpoint)
+    local = local_name(source)
+    out = args.out or local.with_name(f'{local.stem}_calibrated.pth')
+    require_other(out, source)
+    print(calibrate(pass_from(args), out, args.accuracy))

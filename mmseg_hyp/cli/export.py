@@ -1,0 +1,23 @@
+"""Write a segmentation or horizon model as ONNX, for any height and width."""
+
+import argparse
+
+from mmseg_hyp.cli._shared import add_checkpoint, local_name, user_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_checkpoint(parser)
+    parser.add_argument('--out', type=user_path, help='default: the checkpoint, with .onnx')
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmseg_hyp.deployment.export import export
+    from mmseg_hyp.engine.work_dirs import find_checkpoint
+    from mmseg_hyp.files import require_other
+
+    source = find_checkpoint(args.checkpoint)
+    out = args.out or local_name(source).with_suffix('.onnx')
+    require_other(out, source)
+    for (height, width), gap in export(source, out).items():
+        print(f'At {width}x{height}, ONNX Runtime is within {gap:.1e} of PyTorch')
+    print(f'Saved {out}')

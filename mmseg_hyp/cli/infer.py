@@ -1,0 +1,42 @@
+"""Predict for images and folders, from a checkpoint alone."""
+
+import argparse
+import sys
+
+from mmseg_hyp.cli._shared import add_checkpoint, add_device
+
+
+def pixel(text: str) -> tuple[int, int]:
+    x, y = map(int, text.split(','))
+    return x, y
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_checkpoint(parser)
+    parser.add_argument('inputs', nargs='+', metavar='IMAGE_OR_FOLDER')
+    parser.add_argument('--out', default='work_dirs/predictions', help='default: %(default)s')
+    parser.add_argument('--hierarchy', help="another tree for a flat model's classes")
+    parser.add_argument(
+        '--threshold', type=float, help='back off below this probability; default: the fitted one'
+    )
+    parser.add_argument(
+        '--right', nargs='+', default=[], help='stereo: the right image or folder of each input'
+    )
+    parser.add_argument(
+        '--pixels', nargs='+', type=pixel, default=[], metavar='X,Y', help='stereo: show these'
+    )
+    parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
+    add_device(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mmseg_hyp.deployment.folders import predict_files
+    from mmseg_hyp.deployment.predictor import Predictor
+
+    predictor = Predictor(args.checkpoint, args.device, args.hierarchy, args.threshold, args.amp)
+    folders, problems = predict_files(predictor, args.inputs, args.out, args.right, args.pixels)
+    for problem in problems:
+        print(f'error: {problem}', file=sys.stderr)
+    failed = f'; {len(problems)} failed' if problems else ''
+    print(f'Saved {len(folders)} prediction(s) in {args.out}{failed}')
+    return int(bool(problems))

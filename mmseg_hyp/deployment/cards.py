@@ -1,0 +1,155 @@
+"""What a checkpoint says about its model, so that it can be used without its config.
+
+A checkpoint may come from anyone. Its card is data, and building from it imports nothing.
+"""
+
+import ast
+import copy
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mmengine import ConfigDict
+from mmseg.registry import MODELS
+
+from mmseg_hyp.colours import distinct_colours
+from mmseg_hyp.engine.checkpoints import Checkpoint, stamp_of
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.rbc.horizon.model import read_edges
+from mmseg_hyp.settings import nodes, task_of
+
+#: Settings that only training needs. Some name files, hosts or packages.
+_TRAINING_ONLY = (
+    '_scope_',
+    'auxiliary_head',
+    'checkpoint_path',
+    'init_cfg',
+    'loss_decode',
+    'pretrained',
+    'sampler',
+    'train_cfg',
+)
+#: Registered, but they import what their settings name.
+_IMPORTING = ('VPD',)
+_READ = ('model', 'data_preprocessor', 'test_dataloader', 'val_evaluator', 'test_evaluator')
+
+
+@dataclass(frozen=True)
+class Card:
+    """A model's settings, and its test pipeline's steps between loading and packing.
+
+    ``branches`` are its ``Hierarchy``'s, and ``palette`` has a colour for each class. Both are
+    empty unless it segments.
+    """
+
+    model: dict[str, Any]
+    steps: list[dict[str, Any]]
+    branches: list[list[str]]
+    palette: list[list[int]]
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], dataset_meta: Mapping[str, Any]) -> 'Card':
+        """Describe the model of a config, reading in the files that it names."""
+        model = copy.deepcopy(config['model'])
+        if config.get('data_preprocessor'):
+            model.setdefault('data_preprocessor', dict(config['data_preprocessor']))
+        metrics = nodes([config.get('test_evaluator'), config.get('val_evaluator')])
+        trees = [part['hierarchy'] for part in (*nodes(model), *metrics) if part.get('hierarchy')]
+        for part in nodes(model):
+            for key in (*_TRAINING_ONLY, 'hierarchy'):
+                part.pop(key, None)
+            for key in ('alpha', 'rho') if part.get('type') == 'HorizonHead' else ():
+                if isinstance(part[key], str) and part[key] != 'quantiles':
+                    part[key] = read_edges(part[key])
+        pipelines = (
+            own['pipeline'] for own in nodes(config.get('test_dataloader')) if 'pipeline' in own
+        )
+        steps = [
+            step
+            for step in next(pipelines, ())
+            if not _name(step['type']).startswith(('Load', 'Pack'))
+        ]
+        if task_of(model) != 'segmentation' or not (classes := dataset_meta.get('classes')):
+            return cls(model, steps, [], [])
+        tree = Hierarchy.load(trees[0]).for_classes(classes) if trees else Hierarchy.guess(classes)
+        palette = dataset_meta.get('palette') or distinct_colours(len(classes))
+        return cls(model, steps, [*map(list, tree.branches)], [[*map(int, own)] for own in palette])
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint) -> 'Card':
+        """A checkpoint's card. Without one, MMEngine's copy of the config is read, never run."""
+        meta = checkpoint.get('meta', {})
+        try:
+            if text := stamp_of(checkpoint).get('card'):
+                return cls(**json.loads(text))
+            return cls.of(_literal_settings(meta['cfg']), meta.get('dataset_meta', {}))
+        except InputError:
+            raise
+        except (LookupError, ValueError, TypeError, SyntaxError, AttributeError):
+            raise InputError(
+                'the checkpoint does not describe its model: `calibrate CONFIG CHECKPOINT` writes '
+                'one that does'
+            ) from None
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), default=_name)
+
+    @property
+    def task(self) -> str:
+        return task_of(self.model)
+
+    @property
+    def hierarchy(self) -> Hierarchy:
+        if not self.branches:
+            raise InputError(
+                'the checkpoint does not name its classes: calibrate it with its config'
+            )
+        return Hierarchy(tuple(tuple(map(str, branch)) for branch in self.branches))
+
+    def safe_settings(self) -> ConfigDict:
+        """The model's settings, if every type in them is registered already."""
+        model = ConfigDict(copy.deepcopy(self.model))
+        known = {*MODELS.module_dict, *MODELS.root.module_dict} - {*_IMPORTING}
+        for part in nodes(model):
+            for key in (*_TRAINING_ONLY, 'hierarchy'):
+                part.pop(key, None)
+            for kind in (part[key] for key in ('type', 'base') if key in part):
+                if not isinstance(kind, str) or kind not in known:
+                    raise InputError(
+                        f'the checkpoint asks for {kind!r}, which is not a registered part. If you '
+                        'trust it, import the module that registers it, and use Predictor'
+                    )
+            if part.get('type') == 'HSSNHead':
+                part.update(hierarchy=self.hierarchy, classes=self.hierarchy.classes)
+            if part.get('type') == 'HorizonHead' and any(
+                isinstance(part[key], str) and part[key] != 'quantiles' for key in ('alpha', 'rho')
+            ):
+                raise InputError(
+                    'the checkpoint names a file for its bins, where it should hold them'
+                )
+        return model
+
+
+def _name(value: Any) -> str:
+    return getattr(value, '__name__', str(value))
+
+
+def _literal_settings(text: str) -> dict[str, Any]:
+    """Some keys of a config that MMEngine printed: assignments of literals and ``dict(...)``."""
+
+    class Calls(ast.NodeTransformer):
+        def visit_Call(self, call: ast.Call) -> ast.AST:
+            if getattr(call.func, 'id', '') != 'dict' or call.args:
+                return call
+            values = [self.visit(keyword.value) for keyword in call.keywords]
+            return ast.Dict([ast.Constant(keyword.arg) for keyword in call.keywords], values)
+
+    lines: Any = ast.parse(text).body
+    return {
+        name: ast.literal_eval(Calls().visit(line.value))
+        for line in lines
+        if isinstance(line, ast.Assign) and (name := getattr(line.targets[0], 'id', '')) in _READ
+    }

@@ -1,0 +1,35 @@
+"""A trained model, ready to predict, without a Runner."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import DefaultScope
+from mmseg.registry import MODELS
+
+from mmseg_hyp.engine.checkpoints import Checkpoint, require_fit, weights_of
+from mmseg_hyp.engine.speed import prepare_for_inference
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.models.coarse import predict_coarsely
+
+
+def load_model(
+    settings: Mapping[str, Any],
+    checkpoint: Checkpoint,
+    classes: Sequence[str] | None = None,
+    device: str | None = None,
+) -> Any:
+    """Build a model and fill it. By default it runs on a GPU, if there is one."""
+    with DefaultScope.overwrite_default_scope('mmseg'):
+        model = revert_sync_batchnorm(MODELS.build(settings))
+    require_fit(model, checkpoint, classes)
+    model.load_state_dict(weights_of(checkpoint), strict=False)
+    prepare_for_inference(model)
+    predict_coarsely(model)
+    try:
+        return model.requires_grad_(False).to(
+            device or ('cuda' if torch.cuda.is_available() else 'cpu')
+        )
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f'the device {device!r} cannot be used: {error}') from None

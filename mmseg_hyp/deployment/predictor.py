@@ -1,0 +1,127 @@
+"""From a checkpoint and an image to a prediction, for all three tasks."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmseg.registry import TRANSFORMS
+from mmseg.structures import SegDataSample
+from torch.utils.data import default_collate
+
+from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.deployment.loading import load_model
+from mmseg_hyp.deployment.predictions import Disparity, Horizon, Prediction
+from mmseg_hyp.deployment.segmentation import Segmentation
+from mmseg_hyp.engine.checkpoints import read_checkpoint, stamp_of
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.samples import logits_of
+from mmseg_hyp.evaluation.tiles import Logits
+from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
+from mmseg_hyp.inputs import read_rgb
+from mmseg_hyp.rbc.horizon.metric import LineResult
+
+#: A file, or RGB pixels (H, W, 3) of type uint8.
+ImageSource = str | os.PathLike[str] | np.ndarray
+_STEPS = ('Resize', 'ResizeShortestEdge', 'ResizeToMultiple', 'SquareView')
+
+
+class Predictor:
+    """Call it with an image, or with a stereo model's left and right images.
+
+    Args:
+        checkpoint: A file, a URL or a work directory. No code in it is run.
+        device: By default a GPU, if there is one.
+        hierarchy: Another tree for a flat model's classes.
+        threshold: The probability that back-off asks for; by default, the one that was fitted.
+        amp: Use mixed precision, in place of float32.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike[str],
+        device: str | None = None,
+        hierarchy: 'HierarchySource | None' = None,
+        threshold: float | None = None,
+        amp: bool = False,
+    ) -> None:
+        stored = read_checkpoint(checkpoint)
+        self.card, self.amp = Card.read(stored), amp
+        self.calibration = stamp_of(stored).get('calibration', {})
+        if self.card.task != 'segmentation' and (hierarchy or threshold is not None):
+            raise InputError('a hierarchy and a threshold are for segmentation models')
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f'the threshold is a probability from 0 to 1, got {threshold}')
+        if self.card.task == 'segmentation':
+            own = self.card.hierarchy
+            self.hierarchy = Hierarchy.load(hierarchy or own).for_classes(own.classes)
+            fitted = self.calibration.get('threshold') if self.hierarchy == own else None
+            self.threshold = fitted if threshold is None else threshold
+        if others := [step['type'] for step in self.card.steps if step['type'] not in _STEPS]:
+            raise InputError(f'the test pipeline has {others[0]}, which only `test` can run')
+        self.steps = [TRANSFORMS.get(step['type'])(**_arguments(step)) for step in self.card.steps]
+        self.model = load_model(self.card.safe_settings(), stored, device=device)
+
+    def __call__(self, image: ImageSource, right: ImageSource | None = None) -> Prediction:
+        task = self.card.task
+        if (right is None) == (task == 'stereo'):
+            raise InputError(
+                f'a {task} model takes {"two images" if right is None else "one image"}'
+            )
+        pixels = _pixels(image)
+        if right is not None:
+            return self._disparity(pixels, _pixels(right))
+        if task == 'horizon':
+            return self._horizon(pixels)
+        return Segmentation.of(pixels, self.logits(pixels), self.card.palette, self.threshold)
+
+    def logits(self, pixels: np.ndarray) -> Logits:
+        """A segmentation model's logits for RGB pixels, at their size."""
+        results: dict[str, Any] = {'img': pixels, 'img_shape': pixels.shape[:2]}
+        for step in self.steps:
+            results = step(results)
+        sample = SegDataSample(
+            metainfo={'ori_shape': pixels.shape[:2], 'img_shape': results['img'].shape[:2]}
+        )
+        inputs = torch.from_numpy(results['img'][..., ::-1].copy()).permute(2, 0, 1)  # as OpenCV's
+        predicted = self._run({'inputs': [inputs], 'data_samples': [sample]})
+        return logits_of(predicted.to_dict(), self.hierarchy)
+
+    def _horizon(self, pixels: np.ndarray) -> Horizon:
+        results = {'img': pixels, 'ori_shape': pixels.shape[:2], 'lines': np.empty((0, 3))}
+        sample = self._run(
+            default_collate([self.steps[0]({**results, 'img_path': '', 'sample_idx': 0})])
+        )
+        return Horizon(pixels, LineResult.of(sample), sample['edges'].numpy())
+
+    def _disparity(self, left: np.ndarray, right: np.ndarray) -> Disparity:
+        if left.shape != right.shape:
+            sizes = ' and '.join(f'{own.shape[1]}x{own.shape[0]}' for own in (left, right))
+            raise InputError(f'the left and right images must have one size, got {sizes}')
+        inputs = torch.from_numpy(np.stack([left, right])).permute(0, 3, 1, 2)
+        return Disparity(self._run({'inputs': inputs.unsqueeze(0)}))
+
+    @torch.no_grad()
+    def _run(self, batch: dict[str, Any]) -> Any:
+        with torch.autocast(self.model.data_preprocessor.device.type, enabled=self.amp):
+            return self.model.test_step(batch)[0]
+
+
+def _pixels(image: ImageSource) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        if not (path := Path(image).expanduser()).is_file():
+            raise FileNotFoundError(f'there is no image file {path}')
+        return read_rgb(path, upright=True)
+    pixels = np.array(image)
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+        raise InputError(
+            f'expected RGB pixels (H, W, 3) of uint8, got {pixels.dtype} {pixels.shape}'
+        )
+    return pixels
+
+
+def _arguments(step: dict[str, Any]) -> dict[str, Any]:
+    """JSON has turned the tuples that sizes must be into lists."""
+    own = {key: value for key, value in step.items() if key != 'type'}
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in own.items()}

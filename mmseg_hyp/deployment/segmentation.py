@@ -1,0 +1,107 @@
+"""A segmentation model's prediction, on every level."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mmseg_hyp.colours import node_colours
+from mmseg_hyp.deployment.predictions import Prediction
+from mmseg_hyp.evaluation.backoff import back_off
+from mmseg_hyp.evaluation.tiles import Logits, winners
+from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.rbc import entropy
+from mmseg_hyp.reporting.overlays import indexed, overlay
+
+#: The answer where no group is probable enough.
+ROOT = 'anything'
+
+
+@dataclass(frozen=True)
+class Segmentation(Prediction):
+    """``labels``, ``confidence`` and ``entropy`` are (levels, H, W), with the classes first.
+
+    Attributes:
+        image: RGB, (H, W, 3).
+        hierarchy: ``hierarchy.levels[level][label]`` is a label's name.
+        palette: Each class's colour.
+        labels: int16.
+        confidence: The label's probability.
+        entropy: In nats.
+        threshold: What back-off asked for, if anything.
+        backoff: (H, W): the deepest node that reaches it, as an index into ``node_names``.
+    """
+
+    image: np.ndarray
+    hierarchy: Hierarchy
+    palette: Sequence[Sequence[int]]
+    labels: np.ndarray
+    confidence: np.ndarray
+    entropy: np.ndarray
+    threshold: float | None
+    backoff: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls,
+        image: np.ndarray,
+        logits: Logits,
+        palette: Sequence[Sequence[int]],
+        threshold: float | None,
+    ) -> 'Segmentation':
+        shape = (len(logits.hierarchy.levels), *image.shape[:2])
+        labels, nodes = (
+            torch.empty(shape, dtype=torch.int16),
+            torch.empty(shape[1:], dtype=torch.int32),
+        )
+        confidence, doubt = torch.empty(2, *shape)
+        for rows, band in logits.values.bands():
+            probabilities, scores = logits.read(band)
+            for level, own in enumerate(probabilities):
+                confidence[level, rows], labels[level, rows] = winners(scores[level])
+                doubt[level, rows] = entropy(own, 0)
+            if threshold is not None:
+                nodes[rows] = back_off(probabilities, threshold)
+        maps = (labels.numpy(), confidence.numpy(), doubt.numpy())
+        backoff = None if threshold is None else nodes.numpy()
+        return cls(image, logits.hierarchy, palette, *maps, threshold, backoff)
+
+    @property
+    def node_names(self) -> list[str]:
+        """Every level's names in turn, and then the root's."""
+        return [*(name for level in self.hierarchy.levels for name in level), ROOT]
+
+    def pictures(self) -> dict[str, Image.Image]:
+        colours, pictures = node_colours(self.hierarchy, self.palette), {}
+        maps = {
+            f'L{level}': (self.labels[level], names, colours[level])
+            for level, names in enumerate(self.hierarchy.levels)
+        }
+        if self.backoff is not None:  # a group is paler than its classes, and the root is white
+            pale = [
+                [round(value + (255 - value) * 0.9 * level / len(colours)) for value in colour]
+                for level, own in enumerate(colours)
+                for colour in own
+            ]
+            maps['backoff'] = (self.backoff, tuple(self.node_names), [*pale, [255, 255, 255]])
+        for name, (labels, names, own) in maps.items():
+            pictures[f'{name}_labels.png'] = indexed(labels, own)
+            pictures[f'{name}_overlay.jpg'] = overlay(self.image, labels, names, own)
+        for level, size in enumerate(self.hierarchy.sizes):
+            pictures[f'L{level}_confidence.png'] = _grey(self.confidence[level], 1)
+            pictures[f'L{level}_entropy.png'] = _grey(self.entropy[level], math.log(max(size, 2)))
+        return pictures
+
+    def summary(self) -> dict[str, Any]:
+        names = {f'L{level}': list(own) for level, own in enumerate(self.hierarchy.levels)}
+        if self.backoff is not None:
+            names['backoff'] = self.node_names
+        return {'names': names, 'threshold': self.threshold}
+
+
+def _grey(values: np.ndarray, white: float) -> Image.Image:
+    return Image.fromarray((values * (255 / white) + 0.5).astype(np.uint8))

@@ -1,0 +1,98 @@
+"""The authors' released weights, as a checkpoint and a config of ours."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from mmengine import Config
+from mmengine.registry import init_default_scope
+from mmengine.runner import save_checkpoint
+from mmseg.datasets import CityscapesDataset
+from mmseg.registry import MODELS
+from torch import Tensor
+
+from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.engine.checkpoints import new_stamp, read_checkpoint, weights_of
+from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.files import write_text
+from mmseg_hyp.runs.configs import load_config, shipped_configs
+
+#: Up to this norm of an offset, the release's second clip, which Eq. 11 lacks, never acts.
+_LARGEST_OFFSET = 0.6
+_CDN_NAMES = {
+    r'feature_extraction\.': lambda match: 'backbone.',
+    r'(dres\d\.)': lambda match: f'neck.{match[1]}',
+    r'classif(\d)\.': lambda match: f'head.scores.{int(match[1]) - 1}.',
+    r'semantic(\d)\.': lambda match: f'head.offsets.{int(match[1]) - 1}.',
+}
+
+
+def convert(kind: str, source: str, out: Path) -> Path:
+    """Write the checkpoint ``out`` and, beside it, its config, whose path is returned.
+
+    Args:
+        kind: ``'flat_hyp'``, ``'flat_euc'``, ``'hssn'`` or ``'cdn'``. The keys tell the network.
+        source: The released file.
+        out: A new file.
+    """
+    if taken := [str(path) for path in (out, out.with_suffix('.py')) if path.exists()]:
+        raise InputError(f'{some(taken)} would be overwritten: choose another name')
+    weights = weights_of(read_checkpoint(source))
+    config, weights = _cdn(weights) if kind == 'cdn' else _segmentor(kind, weights)
+    init_default_scope(config.default_scope)
+    wanted = MODELS.build(config.model).state_dict()
+    for name, value in wanted.items():  # what older files lack, and what records our settings
+        if name.endswith(('num_batches_tracked', '_extra_state')):
+            weights.setdefault(name, value)
+    shared = wanted.keys() & weights.keys()
+    problems = {
+        'missing': wanted.keys() - shared,
+        'left over': weights.keys() - shared,
+        'of another shape': {name for name in shared if weights[name].shape != wanted[name].shape},
+    }
+    if found := [f'{label}: {some(sorted(names))}' for label, names in problems.items() if names]:
+        raise InputError(f'{source} is not a {kind} release. Keys {"; ".join(found)}')
+
+    classes = {} if kind == 'cdn' else CityscapesDataset.METAINFO
+    stamp = new_stamp(card=Card.of(config.to_dict(), classes).to_json())
+    meta = {'dataset_meta': classes, 'mmseg_hyp': stamp}
+    save_checkpoint({'meta': meta, 'state_dict': weights}, str(out))
+    write_text(out.with_suffix('.py'), config.pretty_text)
+    return out.with_suffix('.py')
+
+
+def _cdn(weights: Mapping[str, Tensor]) -> tuple[Config, dict[str, Tensor]]:
+    def renamed(name: str) -> str:
+        for pattern, replacement in _CDN_NAMES.items():
+            name = re.sub(f'^{pattern}', replacement, name)
+        return name
+
+    config = load_config(shipped_configs() / 'stereo/cdn_psmnet.py')
+    return config, {renamed(name): value for name, value in weights.items()}
+
+
+def _segmentor(kind: str, weights: Mapping[str, Tensor]) -> tuple[Config, dict[str, Tensor]]:
+    cascade = any(name.startswith('decode_head.1.') for name in weights)
+    network = 'ocrnet_hr48' if cascade else 'deeplabv3plus_r101'
+    config = load_config(shipped_configs() / f'{kind}_{network}.py')
+    config.model.backbone.update(init_cfg=None, **({} if cascade else {'type': 'ResNetV1d'}))
+
+    classifier = f'decode_head.{"1." * cascade}conv_seg.'
+    unused = [r'^ball\.', r'\.step$', r'^(normals|offsets)$']
+    unused += [] if kind == 'hssn' else [r'\.proj_head\.']
+    unused += [f'^{re.escape(classifier)}'] if kind == 'flat_hyp' else []
+    kept = {key: value for key, value in weights.items() if not re.search('|'.join(unused), key)}
+    if kind == 'flat_hyp' and {'offsets', 'normals'} <= weights.keys():
+        offsets, normals = weights['offsets'].detach(), weights['normals'].detach()
+        norms = torch.linalg.vector_norm(offsets, dim=-1, keepdim=True)
+        if norms.max() > _LARGEST_OFFSET:
+            raise InputError(
+                f'an offset has norm {norms.max():.2f}. Past {_LARGEST_OFFSET}, the released code '
+                'clips where Eq. 11 does not, so the logits would differ'
+            )
+        # The release has 2 where Eq. 11 has 2 / (1 - |r|²).
+        kept.update(
+            {f'{classifier}offsets': offsets, f'{classifier}normals': normals * (1 - norms**2)}
+        )
+    return config, kept

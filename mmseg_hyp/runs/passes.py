@@ -1,0 +1,79 @@
+"""One pass of a trained model over one dataset, in one process and without a work directory."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from mmengine import Config
+from mmengine.registry import init_default_scope
+from mmengine.runner import Runner
+from tqdm import tqdm
+
+from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.deployment.loading import load_model
+from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.runs.checks import require_sound
+from mmseg_hyp.runs.configs import dataset_name, datasets_of, require
+from mmseg_hyp.runs.domains import build_datasets, parse_domains
+from mmseg_hyp.runs.switches import fill_in_classes
+from mmseg_hyp.settings import nodes
+
+
+class Pass:
+    """A model with its data.
+
+    Args:
+        config: It is changed in place.
+        checkpoint: A file, a URL or a work directory.
+        phase: Whose dataset to read: ``'val'`` or ``'test'``.
+        domain: Another dataset, as ``NAME[/SUBSET][:SPLIT][=DIR]``.
+        device: By default a GPU, if there is one.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        checkpoint: str,
+        phase: str,
+        domain: str | None = None,
+        device: str | None = None,
+    ) -> None:
+        require(config, 'this command', 'model', 'test_dataloader')
+        self.checkpoint = read_checkpoint(checkpoint)
+        if domain:
+            ((self.name, settings),) = parse_domains([domain], config).items()
+            settings['split'] = settings['split'] or ('val' if phase == 'val' else None)
+        elif datasets := datasets_of(config, phase):
+            self.name, settings = dataset_name(datasets[0]), config[f'{phase}_dataloader'].dataset
+        else:
+            raise InputError(f'{config.filename} has no {phase} set: name one with --domain')
+        init_default_scope(config.default_scope)
+        fill_in_classes(config, phase, {self.name: settings})
+        self.dataset = build_datasets({self.name: settings})[self.name]
+        require_sound([self.dataset], logging.getLogger(__name__))
+
+        self.card = Card.of(config.to_dict(), self.dataset.metainfo)
+        model = config.model
+        if config.get('data_preprocessor'):
+            model.setdefault('data_preprocessor', config.data_preprocessor)
+        for part in nodes(model):
+            part.pop('pretrained', None)
+        self.model = load_model(
+            model, self.checkpoint, self.dataset.metainfo.get('classes'), device
+        )
+        self._loader = {
+            **config.test_dataloader,
+            'dataset': self.dataset,
+            'persistent_workers': False,
+        }
+
+    def batches(self) -> Iterator[dict[str, Any]]:
+        yield from tqdm(Runner.build_dataloader(self._loader), self.name, delay=2, leave=False)
+
+    @torch.no_grad()
+    def predictions(self) -> Iterator[dict[str, Any]]:
+        for batch in self.batches():
+            for sample in self.model.test_step(batch):
+                yield sample if isinstance(sample, dict) else sample.to_dict()

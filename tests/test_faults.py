@@ -1,0 +1,177 @@
+"""What happens to a training that is killed, runs out of disk, or diverges."""
+
+import errno
+import os
+import signal
+import sys
+
+import pytest
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+from mmseg_hyp.engine.checkpoints import read_checkpoint
+from tests.helpers import NARROW, REPOSITORY, TINY, command, finish, options, start
+
+SHORT = """
+custom_imports = dict(imports=['mmseg_hyp.plugin', 'tests.test_faults'])
+default_hooks = dict(checkpoint=dict(interval=2, max_keep_ckpts=1))
+"""
+#: Without augmentation, a step depends only on the order of the data.
+SEGMENTATION = f"""
+_base_ = {str(TINY)!r}
+train_dataloader = dict(batch_sampler=dict(total=2), dataset=dict(pipeline=_base_.test_pipeline))
+train_cfg = dict(max_iters=6)
+"""
+CONFIGS = {
+    'flat': SEGMENTATION,
+    'hssn': SEGMENTATION
+    + """
+model = dict(decode_head=dict(
+    _delete_=True, type='HSSNHead', base='FCNHead', in_channels=128, channels=8, num_classes=19,
+    hierarchy='cityscapes', classes='cityscapes', dropout_ratio=0))
+optim_wrapper = dict(offsets=None, normals=None)
+""",
+    'stereo': f"""
+_base_ = {str(NARROW)!r}
+train_dataloader = dict(batch_sampler=dict(total=2), dataset=dict(count=8, size=(16, 48)))
+train_cfg = dict(_delete_=True, type='EpochBasedTrainLoop', max_epochs=2)
+val_cfg, val_dataloader, val_evaluator = None, None, None
+randomness = dict(seed=3)
+""",
+}
+
+
+@HOOKS.register_module()
+class Fault(Hook):
+    """Strikes in the fourth step, on the last rank."""
+
+    def __init__(self, kind):
+        self.kind = kind
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        torch.manual_seed(runner.iter)  # HSSN draws its triples at random
+        if runner.iter == 3 and runner.rank == runner.world_size - 1:
+            getattr(self, self.kind)(runner, data_batch)
+
+    def nothing(self, runner, batch):
+        pass
+
+    def term(self, runner, batch):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def term_all(self, runner, batch):
+        os.killpg(0, signal.SIGTERM)
+
+    def kill(self, runner, batch):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def kill_in_save(self, runner, batch):
+        def save(checkpoint, stream):
+            stream.write(b'half of it'), stream.flush()
+            self.kill(runner, batch)
+
+        torch.save = save
+
+    def fill_disk(self, runner, batch):
+        import resource
+
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+
+    def nan(self, runner, batch):
+        batch['inputs'] = [image * torch.nan for image in batch['inputs']]
+
+    def void(self, runner, batch):
+        if isinstance(batch['data_samples'], dict):
+            batch['data_samples']['truth'].fill_(torch.nan)
+        else:
+            for sample in batch['data_samples']:
+                sample.gt_sem_seg.data.fill_(255)
+
+
+@pytest.fixture
+def train(tmp_path, streets):
+    """The arguments of a training of six or eight steps, in ``tmp_path / folder``."""
+
+    def arguments(kind, task='flat', folder='rün 1'):
+        config = tmp_path / f'{task} {kind}.py'
+        config.write_text(
+            f"{CONFIGS[task]}{SHORT}custom_hooks = [dict(type='Fault', kind={kind!r})]"
+        )
+        return [config, '--data-root', streets, '--work-dir', tmp_path / folder]
+
+    return arguments
+
+
+def launch(*arguments, ranks=1):
+    config, *flags = arguments
+    line = [REPOSITORY / 'tools/dist_train.sh', config, ranks, *flags]
+    if ranks == 1:
+        line = [sys.executable, REPOSITORY / 'tools/train.py', *arguments]
+    return start(*line, PYTHONPATH=str(REPOSITORY), OMP_NUM_THREADS='1')
+
+
+def outcome(process):
+    output, _ = process.communicate(timeout=300)
+    return process.returncode, output
+
+
+def saved(folder):
+    return sorted(path.name for path in folder.iterdir() if '.pth' in path.name)
+
+
+@pytest.mark.parametrize('task', ['hssn', 'stereo'])
+def test_sigterm_saves_first_and_the_run_ends_as_an_uninterrupted_one(
+    train, tmp_path, task, capsys
+):
+    sparse = options(default_hooks__checkpoint__interval=100)
+    assert command('train', *train('nothing', task, 'whole'), *sparse) == 0
+    assert command('train', *train('term', task), *sparse) == 143
+    assert 'Go on with --resume' in capsys.readouterr().err
+    assert saved(tmp_path / 'rün 1') == ['iter_4.pth']
+    assert command('train', *train('nothing', task), '--resume', *sparse) == 0
+    whole, resumed = (read_checkpoint(tmp_path / name) for name in ('whole', 'rün 1'))
+    torch.testing.assert_close(resumed['state_dict'], whole['state_dict'])
+    torch.testing.assert_close(resumed['optimizer']['state'], whole['optimizer']['state'])
+    assert resumed['param_schedulers'] == whole['param_schedulers']
+
+
+def test_a_pre_empted_job_with_ranks_and_workers_saves(train, tmp_path):
+    flags = options(train_dataloader__num_workers=1, default_hooks__checkpoint__interval=100)
+    status, output = outcome(launch(*train('term_all'), *flags, ranks=2))
+    assert status and 'Stopped by SIGTERM' in output
+    assert read_checkpoint(tmp_path / 'rün 1')['meta']['iter'] == 4
+
+
+@pytest.mark.parametrize('kind', ['kill_in_save', 'fill_disk'])
+def test_a_failed_save_leaves_the_last_checkpoint_for_resume(train, tmp_path, kind):
+    status, output = outcome(launch(*train(kind)))
+    folder = tmp_path / 'rün 1'
+    assert status == (1 if kind == 'fill_disk' else -signal.SIGKILL)
+    assert (os.strerror(errno.EFBIG) in output) == (
+        kind == 'fill_disk'
+    ) and 'Traceback' not in output
+    (folder / 'last_checkpoint').write_text('')  # the pointer is written in place
+    assert read_checkpoint(folder)['meta']['iter'] == 2
+    assert command('train', *train('nothing'), '--resume') == 0
+    assert saved(folder) == ['iter_4.pth', 'iter_6.pth']
+    assert not [*folder.glob('before_*')]
+
+
+def test_a_non_finite_loss_stops_the_run_before_its_checkpoint(train, tmp_path, capsys):
+    assert command('train', *train('nan')) == 1
+    assert 'not finite at iteration 4' in capsys.readouterr().err
+    assert saved(tmp_path / 'rün 1') == ['iter_2.pth']
+
+
+@pytest.mark.parametrize('task', ['hssn', 'stereo'])
+def test_a_void_batch_on_one_rank_harms_none(train, tmp_path, task):
+    finish(launch(*train('void', task), ranks=2))
+    weights = read_checkpoint(tmp_path / 'rün 1')['state_dict']
+    assert all(own.isfinite().all() for own in weights.values())
+
+
+def test_a_dead_rank_ends_the_job(train):
+    status, output = outcome(launch(*train('kill'), ranks=2))
+    assert status and 'SIGKILL' in output
