@@ -14,14 +14,14 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def _seeded_and_scoped():
-    from mmengine.logging import MessageHub
+    from mmengine.logging import MessageHub, MMLogger
     from mmengine.registry import DefaultScope
 
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
     # MMEngine keeps these globally, by a name that is unique only to the second.
-    for kind in (MessageHub, DefaultScope):
+    for kind in (MessageHub, DefaultScope, MMLogger):
         kind._instance_dict.clear()
     DefaultScope.get_instance('tests', scope_name='mmseg')
 

@@ -61,7 +61,7 @@ class Fault(Hook):
         os.kill(os.getpid(), signal.SIGTERM)
 
     def term_all(self, runner, batch):
-        os.killpg(0, signal.SIGTERM)
+        os.system('kill -TERM 0')  # as a scheduler does: from outside, to the workers too
 
     def kill(self, runner, batch):
         os.kill(os.getpid(), signal.SIGKILL)
@@ -174,4 +174,4 @@ def test_a_void_batch_on_one_rank_harms_none(train, tmp_path, task):
 
 def test_a_dead_rank_ends_the_job(train):
     status, output = outcome(launch(*train('kill'), ranks=2))
-    assert status and 'SIGKILL' in output
+    assert status and 'rank 1 ended with SIGKILL' in output and 'Traceback' not in output

@@ -12,7 +12,7 @@ launch() {
     if [[ -z ${VIRTUAL_ENV:-}${CONDA_PREFIX:-} && -x $tools/../.venv/bin/python ]]; then
         python=$tools/../.venv/bin/python
     fi
-    exec "${PYTHON:-$python}" -m torch.distributed.run \
+    exec "${PYTHON:-$python}" -m mmseg_hyp.cli.launch \
         --nnodes="${NNODES:-1}" --node-rank="${NODE_RANK:-0}" --nproc-per-node="$ranks" \
         --master-addr="${MASTER_ADDR:-127.0.0.1}" --master-port="${PORT:-29500}" \
         "$tools/$command.py" --launcher pytorch "$@"
