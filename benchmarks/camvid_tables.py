@@ -31,7 +31,7 @@ _SHIFTS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
     'noise': lambda pixels, random: pixels + random.normal(0, 15, pixels.shape),
 }
 _SCORES = [f'L{n}/{key}' for n in '01' for key in ('mIoU', 'ECE', 'cwECE', 'cwECE_top1')]
-_ACCURACIES = (90, 95, 99)
+_ACCURACIES = (95, 99)
 _IN_PROCESS = ['test_dataloader.num_workers=0']
 
 
@@ -62,7 +62,7 @@ def write_frames(camvid: Path, root: Path) -> dict[str, Path]:
 
 
 def measure(method: str, seed: int, data: Path, work_dir: Path) -> dict[str, dict[str, Any]]:
-    """One model's scores and studies, by domain."""
+    """One model's scores by domain, with the studies for a flat model's first seed."""
     config, folder = f'configs/camvid/{method}_r18.py', work_dir / f'{method}_seed{seed}'
     shifted = write_frames(data / 'camvid', work_dir / 'frames')
     domains = {f'CamVid, {name}': f'camvid={path}' for name, path in shifted.items()}
@@ -74,7 +74,7 @@ def measure(method: str, seed: int, data: Path, work_dir: Path) -> dict[str, dic
         out = folder / results.slug(name)
         given = [config, str(folder), '--cfg-options', *_IN_PROCESS]
         steps = {results.FILE_NAME: ['test', *given, '--domains', domain, '--work-dir']}
-        for study in ('embeddings', 'parent_bias') if method != 'hssn' else ():
+        for study in ('embeddings', 'parent_bias') if method != 'hssn' and not seed else ():
             steps[f'{study}.json'] = ['analyze', study, *given, '--domain', domain, '--out']
         for file, arguments in steps.items():
             if not (out / file).exists() and command([*arguments, str(out)]):
@@ -133,7 +133,7 @@ def main() -> None:
             [
                 domain,
                 _NAMES[method],
-                *(formatted([r[domain][key] for r in own], _digits(key)) for key in keys),
+                *(formatted([r[domain][key] for r in own if key in r[domain]], _digits(key)) for key in keys),
             ]
             for domain in runs['hssn'][0]
             for method, own in runs.items()
