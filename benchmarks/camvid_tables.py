@@ -133,7 +133,10 @@ def main() -> None:
             [
                 domain,
                 _NAMES[method],
-                *(formatted([r[domain][key] for r in own if key in r[domain]], _digits(key)) for key in keys),
+                *(
+                    formatted([r[domain][key] for r in own if key in r[domain]], _digits(key))
+                    for key in keys
+                ),
             ]
             for domain in runs['hssn'][0]
             for method, own in runs.items()

@@ -61,6 +61,7 @@ def test_two_oddly_named_classes_train_test_and_predict_with_any_head(tmp_path, 
     [
         'id,name\n7,Traffic_Light\n300,on\n9,\n',
         '\ufeffID;Name\r\n\r\n9;\r\n300; on \r\n7;"Traffic_Light"\r\n',
+        'Our classes\nname,colour,id\nTraffic_Light,red,7.0\non,,300\n,,9',
         '7\tTraffic_Light\n8\ttraffic light\n300\ton\n9\t\n',
     ],
 )

@@ -1,6 +1,7 @@
 import copy
 import itertools
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -12,12 +13,14 @@ from mmseg_hyp import rbc
 from mmseg_hyp.bands import Resize
 from mmseg_hyp.engine.speed import prepare_for_inference
 from mmseg_hyp.rbc.sparsification import RankedErrors
+from mmseg_hyp.rbc.stereo import read_disparity
+from mmseg_hyp.rbc.stereo.datasets import PackPair, SceneFlow
 from mmseg_hyp.rbc.stereo.head import DisparityHead
 from mmseg_hyp.rbc.stereo.losses import cdf_distance, neighbourhood_target
 from mmseg_hyp.rbc.stereo.metric import StereoMetric
 from mmseg_hyp.rbc.stereo.scenes import draw_pair
 from mmseg_hyp.runs.configs import load_config
-from tests.helpers import NARROW, REPOSITORY, command, options, results_in, run
+from tests.helpers import NARROW, REPOSITORY, command, options, real, results_in, run
 
 
 def narrow():
@@ -170,8 +173,6 @@ def test_edges_come_from_the_image_or_from_the_disparities(edges, error):
 
 
 def test_generated_views_match_at_their_disparities():
-    import cv2
-
     views, truth = draw_pair([3], (96, 256), 60)
     found = cv2.StereoSGBM_create(0, 64, 5, 600, 2400).compute(*views) / 16
     assert np.median(abs(found - truth)[found > 0]) < 0.3
@@ -190,8 +191,25 @@ def test_two_ranks_score_as_one_and_the_report_has_pictures(stereo_checkpoint, t
     assert two['images'] == len(two['examples']) == len([*tmp_path.glob('shown/*.png')]) == 3
     assert 'Sparsification error, edges' in (tmp_path / 'one/report.html').read_text()
 
-    from mmseg_hyp.rbc.stereo import read_disparity
-
     saved = [read_disparity(path) for path in sorted(tmp_path.glob('out/*.pfm'))]
     truths = [draw_pair((0, 37, 70, 60, index), (37, 70), 60)[1] for index in range(3)]
     assert abs(np.subtract(saved, truths)).mean() == pytest.approx(one['metrics']['EPE'], rel=1e-4)
+
+
+def test_the_narrow_model_fits_a_crop_of_a_real_pair():
+    whole = SceneFlow(real('sceneflow'), 'train', pipeline=[PackPair()])[0]
+    window = (..., slice(288, 336), slice(192, 384))
+    views, truth = whole['inputs'][window][None], whole['data_samples']['truth'][window][None]
+    assert truth.std() > 3 and truth.max() < 64
+    model = narrow()
+    optimizer = torch.optim.Adam(model.parameters(), 4e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 150)
+    for _ in range(150):
+        optimizer.zero_grad()
+        sum(model(views, {'truth': truth}, 'loss').values()).backward()
+        optimizer.step(), schedule.step()
+    with torch.no_grad():
+        (sample,) = model.eval()(views, mode='predict')
+    error = (sample['distributions'].maps()['disparity'] - truth).abs().mean()
+    print(f'EPE {error:.2f}')
+    assert error < 1

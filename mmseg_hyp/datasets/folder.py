@@ -1,6 +1,5 @@
 """A user's own images and masks."""
 
-import csv
 import dataclasses
 import hashlib
 import logging
@@ -13,11 +12,11 @@ import numpy as np
 
 from mmseg_hyp.colours import distinct_colours
 from mmseg_hyp.datasets.base import LayoutDataset
+from mmseg_hyp.datasets.class_table import read_class_table
 from mmseg_hyp.datasets.label_tables import IGNORED, MOST_CLASSES, LabelTable
 from mmseg_hyp.datasets.layouts import Key, Layout, Listing
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.hierarchy import Hierarchy, name_key
-from mmseg_hyp.inputs import read_text
+from mmseg_hyp.hierarchy import Hierarchy
 
 _LOGGER = logging.getLogger(__name__)
 _SPLIT_LAYOUTS = (
@@ -27,7 +26,6 @@ _SPLIT_LAYOUTS = (
 _UNSPLIT = Layout('own folder, split by file name', 'images/*.png', 'masks/*.png', 'class')
 #: Of a folder without splits, the share for `val`, and for `test`.
 _HELD_OUT = 0.15
-_LARGEST_ID = 65535
 
 
 class Folder(LayoutDataset):
@@ -65,7 +63,7 @@ class Folder(LayoutDataset):
                 'there, or give --hierarchy or another --data-root'
             )
         tree, table = Hierarchy.load(self.tree), root / 'classes.csv'
-        self._ids = _read_ids(table) if table.is_file() else dict(enumerate(tree.classes))
+        self._ids = read_class_table(table) if table.is_file() else dict(enumerate(tree.classes))
         classes = tree.for_classes(list(dict.fromkeys(filter(None, self._ids.values())))).classes
         if not 2 <= len(classes) <= MOST_CLASSES:
             raise InputError(f'a folder has 2 to {MOST_CLASSES} classes, got {len(classes)}')
@@ -119,21 +117,3 @@ def _part(whole: Listing, split: str) -> Listing:
         for files in (whole.images, whole.labels)
     )
     return dataclasses.replace(whole, images=images, labels=labels)
-
-
-def _read_ids(path: Path) -> dict[int, str]:
-    """Each id's class, in the order of the ids; '' for one that is ignored."""
-    lines = read_text(path).splitlines()
-    delimiter = max(',;\t', key=lambda mark: sum(mark in line for line in lines))
-    ids: dict[int, str] = {}
-    spellings: dict[str, str] = {}
-    for number, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
-        value, name, *rest = [' '.join(cell.split()) for cell in row] + ['', '']
-        if not (value or name) or (value.lower() == 'id' and not ids):
-            continue
-        if not value.isdecimal() or int(value) > _LARGEST_ID or any(rest) or len(row) < 2:
-            raise InputError(f'{path}, line {number}: expected an id and a name, such as "3,car"')
-        if int(value) in ids:
-            raise InputError(f'{path}, line {number}: the id {value} is repeated')
-        ids[int(value)] = spellings.setdefault(name_key(name), name)
-    return dict(sorted(ids.items()))
