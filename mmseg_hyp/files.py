@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mmseg_hyp.errors import InputError
-
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -31,12 +29,6 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as stream:
         stream.write(text.encode(errors='backslashreplace'))
-
-
-def require_other(out: Path, source: str) -> None:
-    """Refuse to write a result over its source, or in place of a folder."""
-    if out.is_dir() or out.resolve() == Path(source).expanduser().resolve():
-        raise InputError(f'--out must name a new file, but {out} is a folder or the checkpoint')
 
 
 def unique_depth(paths: Collection[Path]) -> int:

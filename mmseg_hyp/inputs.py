@@ -54,14 +54,21 @@ def read_rgb(path: Path, upright: bool = False) -> np.ndarray:
 
 def as_rgb(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips 16-bit grey."""
-    return (image.point(lambda value: value / 257) if image.mode == 'I;16' else image).convert(
-        'RGB'
-    )
+    _check_range(image)
+    if image.mode.startswith('I;16'):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image.convert('RGB')
+
+
+def _check_range(image: Image.Image) -> None:
+    if image.mode in ('F', 'I'):
+        raise InputError('has 32-bit values, whose range is unknown: save it with 8 or 16 bits')
 
 
 def check_image(path: Path) -> None:
     """Read an image to its end, as cheaply as its format allows."""
     with reading(path), open_image(path) as image:
+        _check_range(image)
         if image.format == 'PNG':
             image.verify()
         else:

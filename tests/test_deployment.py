@@ -10,6 +10,7 @@ from mmseg.registry import MODELS
 from PIL import Image
 
 from mmseg_hyp import Predictor, rbc
+from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.deployment.graphs import _AdaptivePool
 from mmseg_hyp.deployment.temperature import Sample, fit_temperature
 from mmseg_hyp.engine.checkpoints import read_checkpoint
@@ -147,6 +148,7 @@ def test_a_photo_is_turned_upright_and_any_mode_is_read(trained, photo, tmp_path
     grey.rotate(90, expand=True).save(tmp_path / 'turned.png', exif=exif)
     grey.convert('RGBA').save(tmp_path / 'alpha.png')
     Image.fromarray(np.uint16(grey) * 257).save(tmp_path / 'deep.png')
+    Image.fromarray((np.uint16(grey) * 257).astype('>u2')).save(tmp_path / 'big_endian.tif')
     expected = predictor(np.asarray(grey.convert('RGB'))).labels
     for path in tmp_path.iterdir():
         assert np.array_equal(predictor(path).labels, expected), path
@@ -167,7 +169,7 @@ def test_opening_a_checkpoint_imports_nothing(trained, tmp_path, monkeypatch, st
     monkeypatch.syspath_prepend(tmp_path)
     checkpoint = read_checkpoint(trained)
     stamp = checkpoint['meta']['mmseg_hyp']
-    card = json.loads(stamp.pop('card'))
+    card = vars(Card.stored({'card': stamp.pop('card')}))
     card['model']['backbone'].update(change)
     if stored_as == 'card':
         stamp['card'] = json.dumps(card)
@@ -244,3 +246,33 @@ def test_a_pooling_hssn_head_exports_for_any_size(tmp_path):
 def test_pooling_by_matrices_equals_torchs(size):
     features = torch.randn(2, 3, *size)
     torch.testing.assert_close(_AdaptivePool(6)(features), torch.nn.AdaptiveAvgPool2d(6)(features))
+
+
+def test_a_card_keeps_tuples_and_lists_apart():
+    card = Card({'a': (1, [2, (3,)])}, [{'scale': (4, 5)}], [['x']], [[0, 0, 0]])
+    assert Card.stored({'card': card.to_json()}) == card
+
+
+def test_a_threshold_belongs_to_the_tree_in_the_checkpoint(trained, streets, photo, tmp_path):
+    shuffled = Hierarchy.load('cityscapes').shuffled(1)
+    shuffled.save(tmp_path / 'tree.yaml')
+    flags = ['--data-root', streets, '--accuracy', 90, '--out']
+    assert (
+        command(
+            'calibrate',
+            TINY,
+            trained,
+            '--hierarchy',
+            tmp_path / 'tree.yaml',
+            *flags,
+            tmp_path / 'a.pth',
+        )
+        == 0
+    )
+    assert command('calibrate', TINY, tmp_path / 'a.pth', *flags, tmp_path / 'b.pth') == 0
+    assert Predictor(tmp_path / 'b.pth').hierarchy == shuffled
+    assert command('test', TINY, tmp_path / 'b.pth', *flags[:2], '--work-dir', tmp_path) == 0
+    assert 'backoff' not in results_in(tmp_path)['domains']['cityscapes']
+    for tree, expected in ((None, 2), ('cityscapes', 0)):
+        Predictor(tmp_path / 'b.pth', hierarchy=tree)(photo).save(tmp_path)
+        assert len([*tmp_path.glob('backoff_*')]) == expected

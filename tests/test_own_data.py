@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from mmseg.datasets import ADE20KDataset, PascalVOCDataset
@@ -67,7 +69,7 @@ def test_two_oddly_named_classes_train_test_and_predict_with_any_head(tmp_path, 
 )
 def test_a_table_names_the_ids(tmp_path, table):
     write(tmp_path, values=(300, 7, 9, 255), tree='things: [on, traffic light]')
-    (tmp_path / 'classes.csv').write_bytes(table.encode())
+    (tmp_path / 'class_ids.csv').write_bytes(table.encode())
     dataset = Folder(tmp_path, 'val')
     assert dataset.metainfo['classes'] == ('Traffic_Light', 'on')
     assert dataset.samples[0].read_label()[0, ::20].tolist() == [1, 0, 255, 255]
@@ -77,7 +79,7 @@ def test_a_table_names_the_ids(tmp_path, table):
     ('values', 'table', 'message'),
     [
         ((0, 255), None, '"0,no" and "255,1"'),
-        ((0, 2), None, 'list every id in classes.csv'),
+        ((0, 2), None, 'list every id in class_ids.csv'),
         ((0, 1), '0,no\n0,1', 'line 2: the id 0 is repeated'),
         ((0, 1), 'no\n1', 'line 1: expected an id and a name'),
         ((0, 1), '0,noo\n1,1', "did you mean 'noo'?"),
@@ -86,7 +88,7 @@ def test_a_table_names_the_ids(tmp_path, table):
 def test_a_mistake_in_the_folder_is_named(tmp_path, capsys, values, table, message):
     write(tmp_path, values=values)
     if table:
-        (tmp_path / 'classes.csv').write_text(table)
+        (tmp_path / 'class_ids.csv').write_text(table)
     assert command('check_dataset', 'folder', tmp_path, '--split', 'train') == 1
     assert message in capsys.readouterr().out
 
@@ -120,3 +122,12 @@ train_dataloader, val_dataloader, test_dataloader = own, own, own
     levels = results_in(tmp_path)['domains']['ade20k']['levels']
     assert levels['L0']['per_class']['pixels'] == [1600, *[0] * 148, 1600]
     assert Predictor(tmp_path)(tmp_path / 'images/val/val0.png').labels.shape == (3, 40, 60)
+
+
+def test_splits_under_their_longer_names_are_not_mixed(tmp_path):
+    write(tmp_path, count=9)
+    for kind, (old, new) in itertools.product(
+        ('images', 'masks'), (('train', 'Training'), ('val', 'validation'))
+    ):
+        (tmp_path / kind / old).rename(tmp_path / kind / new)
+    assert [len(Folder(tmp_path, split)) for split in ('train', 'val')] == [9, 9]

@@ -51,7 +51,7 @@ def test_finished_runs_are_skipped_averaged_and_set_beside_the_paper(tmp_path, c
         }
         heading = {'format_version': 1, 'config': '', 'checkpoint': '', 'protocol': 'paper'}
         results.save({**heading, 'domains': domains}, folder)
-        (folder / 'trained').touch()
+        (folder / 'finished').touch()
     lines = printed(capsys, 'hinge-table-6', '--seeds', 2, '--gpus', 4, '--work-dir', tmp_path)
     assert len(lines) == 3 * 2 * 2 and {line[0] for line in lines} == {'torchrun'}
     table = (tmp_path / 'hinge-table-6/table.md').read_text()
@@ -71,3 +71,20 @@ def test_a_smoke_run_goes_end_to_end_and_says_so(tmp_path, entry, output, mark):
     text = (tmp_path / 'smoke' / entry / output).read_text()
     assert mark in text
     assert 'data:image/jpeg' in text or text.count(' | 1 |\n') == 4
+
+
+def test_a_further_dataset_replaces_no_earlier_results(tmp_path, capsys):
+    folder = tmp_path / 'runs/Flat-Hyp_OCRNet/seed0'
+    heading = {'format_version': 1, 'config': '', 'checkpoint': '', 'protocol': 'paper'}
+    results.save(
+        {**heading, 'domains': {'acdc': {'images': 1, 'metrics': {'L1/cwECE_top1': 7}}}},
+        folder / 'on_acdc',
+    )
+    data = ['--data', f'acdc={tmp_path}', f'idd={tmp_path}']
+    lines = printed(capsys, 'bias-table-1', '--work-dir', tmp_path, *data)
+    own = [line[line.index('--work-dir') + 1] for line in lines if str(folder) in line]
+    assert own == [str(folder), str(folder), str(folder / 'on_idd')]
+    assert (
+        '| Flat-Hyp OCRNet | acdc | 6.03 | 7.00 |'
+        in (tmp_path / 'bias-table-1/table.md').read_text()
+    )

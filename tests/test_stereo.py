@@ -198,18 +198,19 @@ def test_two_ranks_score_as_one_and_the_report_has_pictures(stereo_checkpoint, t
 
 def test_the_narrow_model_fits_a_crop_of_a_real_pair():
     whole = SceneFlow(real('sceneflow'), 'train', pipeline=[PackPair()])[0]
-    window = (..., slice(288, 336), slice(192, 384))
+    window = (..., slice(296, 328), slice(192, 352))
     views, truth = whole['inputs'][window][None], whole['data_samples']['truth'][window][None]
+    views, truth = torch.cat([views] * 2), torch.cat([truth] * 2)  # on a CPU, two are faster
     assert truth.std() > 3 and truth.max() < 64
     model = narrow()
     optimizer = torch.optim.Adam(model.parameters(), 4e-3)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 150)
-    for _ in range(150):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100)
+    for _ in range(100):
         optimizer.zero_grad()
         sum(model(views, {'truth': truth}, 'loss').values()).backward()
         optimizer.step(), schedule.step()
     with torch.no_grad():
-        (sample,) = model.eval()(views, mode='predict')
+        sample, _ = model.eval()(views, mode='predict')
     error = (sample['distributions'].maps()['disparity'] - truth).abs().mean()
     print(f'EPE {error:.2f}')
     assert error < 1

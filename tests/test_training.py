@@ -189,3 +189,37 @@ def test_a_head_with_too_few_classes_is_refused(streets, tmp_path, capsys):
     flags = ['--data-root', streets, '--work-dir', tmp_path]
     assert command('train', TINY, *flags, *options(model__decode_head__num_classes=5)) == 1
     assert 'num_classes is 5' in capsys.readouterr().err
+
+
+def test_resume_without_an_own_checkpoint_only_starts_from_load_from(
+    plain, streets, trained, tmp_path
+):
+    flags = [plain, '--data-root', streets, '--work-dir', tmp_path, *options(load_from=trained)]
+    assert command('train', '--resume', *flags, 'train_cfg.max_iters=2') == 0
+    assert [path.name for path in tmp_path.glob('*.pth')] == ['iter_2.pth']
+
+
+def test_a_lengthened_run_follows_the_longer_schedule(plain, streets, tmp_path):
+    flags = [plain, '--data-root', streets, '--work-dir']
+    assert command('train', *flags, tmp_path / 'whole') == 0
+    assert command('train', *flags, tmp_path, *options(train_cfg__max_iters=2)) == 0
+    assert command('train', *flags, tmp_path, '--resume', *options(train_cfg__max_iters=6)) == 0
+    rates = [
+        [
+            group['lr']
+            for part in load(str(folder / 'iter_4.pth'))['optimizer']['optimizers']
+            for group in part['param_groups']
+        ]
+        for folder in (tmp_path, tmp_path / 'whole')
+    ]
+    assert rates[0] == pytest.approx(rates[1]) and min(rates[0]) > 0
+
+
+def test_a_refused_run_leaves_the_saved_config(streets, tmp_path):
+    flags = [TINY, '--data-root', streets, '--work-dir', tmp_path, '--smoke']
+    assert command('train', *flags) == 0
+    saved = (tmp_path / TINY.name).read_text()
+    assert command('train', *flags, '--resume', *options(model__decode_head__channels=8)) == 1
+    assert (tmp_path / TINY.name).read_text() == saved
+    assert command('train', *flags, *options(model__decode_head__channels=8)) == 0
+    assert [path.read_text() for path in tmp_path.glob('before_*/*.py')] == [saved]

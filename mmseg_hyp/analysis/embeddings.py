@@ -12,7 +12,7 @@ from torch import Tensor
 from mmseg_hyp.analysis.features import chosen, collect
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.tables import text_table
-from mmseg_hyp.files import csv_text, write_text
+from mmseg_hyp.files import csv_text, unique_depth, write_text
 from mmseg_hyp.reporting.figures import COLOURS, new_figure, plain, save_figure
 from mmseg_hyp.runs.passes import Pass
 
@@ -29,7 +29,7 @@ def study_embeddings(
     the distances from the first one's embeddings to the second one's embeddings, and to its plane.
     ``beside`` are the folders of earlier studies, to draw with this one.
     """
-    studies = {folder.resolve().name: read_study(folder) for folder in beside}
+    studies = {folder.resolve() / FILE_NAME: read_study(folder) for folder in beside}
     space, classes = collect(run)
     rows: dict[str, dict[str, Any]] = {}
     for name, own in classes.items():
@@ -55,8 +55,10 @@ def study_embeddings(
         for name, row in rows.items()
     ]
     write_text(out / 'embeddings.csv', csv_text(header, table))
-    studies[out.resolve().name] = study
-    save_figure(_draw(studies, chosen(classes, names, 2)), out / 'distances.png')
+    studies[out.resolve() / FILE_NAME] = study
+    depth = max(unique_depth(studies), 2)
+    labelled = {'/'.join(path.parts[-depth:-1]): own for path, own in studies.items()}
+    save_figure(_draw(labelled, chosen(classes, names, 2)), out / 'distances.png')
     return text_table(header, ([*row[:2], *(f'{value:.4f}' for value in row[2:])] for row in table))
 
 

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mmseg_hyp.errors import InputError
+
 
 class _ConfigOptions(argparse.Action):
     """MMEngine's ``DictAction``, imported only when it is used."""
@@ -61,7 +63,7 @@ def add_pass_arguments(parser: argparse.ArgumentParser, phase: str) -> None:
         metavar='NAME[/SUBSET][:SPLIT][=DIR]',
         help=f"the dataset to read, in place of the config's {phase} set",
     )
-    parser.add_argument('--hierarchy', help='the class tree: a preset or a YAML file')
+    parser.add_argument('--hierarchy', help="a preset or a YAML file; default: the checkpoint's")
     add_device(parser)
     parser.set_defaults(phase=phase)
 
@@ -69,12 +71,11 @@ def add_pass_arguments(parser: argparse.ArgumentParser, phase: str) -> None:
 def pass_from(args: argparse.Namespace) -> Any:
     from mmseg_hyp.runs.configs import load_config
     from mmseg_hyp.runs.passes import Pass
-    from mmseg_hyp.runs.switches import use_hierarchy
 
+    if args.data_root and '=' in (args.domain or ''):
+        raise InputError('give the folder once: with --data-root, or in --domain')
     config = load_config(args.config, args.cfg_options, args.data_root)
-    for phase in ('val', 'test') if args.hierarchy else ():
-        use_hierarchy(config, args.hierarchy, phase)
-    return Pass(config, args.checkpoint, args.phase, args.domain, args.device)
+    return Pass(config, args.checkpoint, args.phase, args.domain, args.device, args.hierarchy)
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +88,6 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def config_from(args: argparse.Namespace) -> Any:
-    from mmseg_hyp.errors import InputError
     from mmseg_hyp.runs.configs import choose_work_dir, load_config
 
     if args.launcher == 'pytorch' and 'RANK' not in os.environ:

@@ -18,11 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from mmseg_hyp.engine.work_dirs import find_checkpoint
-    from mmseg_hyp.files import require_other
-    from mmseg_hyp.runs.calibration import calibrate
+    from mmseg_hyp.runs.calibration import calibrate, require_free
 
     source = find_checkpoint(args.checkpoint)
     local = local_name(source)
     out = args.out or local.with_name(f'{local.stem}_calibrated.pth')
-    require_other(out, source)
+    require_free(out, source)
     print(calibrate(pass_from(args), out, args.accuracy))

@@ -5,12 +5,15 @@ import json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('name', help='such as cityscapes, mapillary or acdc/fog')
+    parser.add_argument('name', help='such as cityscapes or acdc/fog; folder for your own')
     parser.add_argument('folder')
     parser.add_argument(
-        '--split', choices=['train', 'val', 'test'], help='default: val, and test for CamVid'
+        '--split',
+        choices=['train', 'val', 'test'],
+        help='default: val, and test for camvid and folder',
     )
     parser.add_argument('--protocol', choices=['standard', 'paper'], default='standard')
+    parser.add_argument('--hierarchy', help='for a folder of your own without hierarchy.yaml')
     parser.add_argument('--json', action='store_true', help='print JSON, and nothing else')
 
 
@@ -18,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     from mmseg_hyp.evaluation.tables import text_table
     from mmseg_hyp.runs.survey import survey
 
-    found = survey(args.name, args.folder, args.split, args.protocol)
+    found = survey(args.name, args.folder, args.split, args.protocol, args.hierarchy)
     if args.json:
         print(
             json.dumps({'images': found.images, 'pixels': found.pixels, 'problems': found.problems})

@@ -13,11 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmseg_hyp.deployment.export import export
     from mmseg_hyp.engine.work_dirs import find_checkpoint
-    from mmseg_hyp.files import require_other
+    from mmseg_hyp.errors import InputError
 
     source = find_checkpoint(args.checkpoint)
     out = args.out or local_name(source).with_suffix('.onnx')
-    require_other(out, source)
+    if out.suffix != '.onnx':
+        raise InputError(f'--out must end in .onnx, got {out}')
     for (height, width), gap in export(source, out).items():
         print(f'At {width}x{height}, ONNX Runtime is within {gap:.1e} of PyTorch')
     print(f'Saved {out}')

@@ -47,20 +47,16 @@ def run(args: argparse.Namespace) -> int:
     elif absent := [name for name in plan.datasets() if not plan.folders[name].is_dir()]:
         print(f'# No folder for {", ".join(absent)}: give --data NAME=DIR')
     for step in plan.steps():
-        parallel = args.gpus > 1 and step.arguments[0] in ('train', 'test') and not args.smoke
+        parallel = args.gpus > 1 and step[0] in ('train', 'test') and not args.smoke
         launcher = ['--standalone', f'--nproc-per-node={args.gpus}', '-m', 'mmseg_hyp']
         print(
-            shlex.join(
-                [*(['torchrun', *launcher] if parallel else ['mmseg-hyp']), *step.arguments]
-            ),
+            shlex.join([*(['torchrun', *launcher] if parallel else ['mmseg-hyp']), *step]),
             flush=True,
         )
         if args.execute or args.smoke:
-            module = ['torch.distributed.run', *launcher] if parallel else ['mmseg_hyp']
-            if status := _executor(module, args.smoke)(step.arguments):
+            module = ['mmseg_hyp.cli.launch', *launcher] if parallel else ['mmseg_hyp']
+            if status := _executor(module, args.smoke)(step):
                 return status
-            if step.marker:
-                step.marker.touch()
     if plan.entry.rows:
         table = write_tables(plan)
         print(table if args.execute or args.smoke else '', end='')

@@ -1,4 +1,4 @@
-"""A folder's ``classes.csv``."""
+"""A folder's ``class_ids.csv``."""
 
 import csv
 import re

@@ -24,6 +24,11 @@ _SPLIT_LAYOUTS = (
     Layout('own folder', '{split}/images/*.png', '{split}/masks/*.png', 'class'),
 )
 _UNSPLIT = Layout('own folder, split by file name', 'images/*.png', 'masks/*.png', 'class')
+_NAMES = {
+    'train': ('train', 'training'),
+    'val': ('val', 'valid', 'validation'),
+    'test': ('test', 'testing'),
+}
 #: Of a folder without splits, the share for `val`, and for `test`.
 _HELD_OUT = 0.15
 
@@ -31,7 +36,7 @@ _HELD_OUT = 0.15
 class Folder(LayoutDataset):
     """``images/`` and ``masks/``, each with a folder for each split, inside one, or without any.
 
-    A mask is a PNG of ids with its image's name. ``classes.csv`` names the ids; without it, they
+    A mask is a PNG of ids with its image's name. ``class_ids.csv`` names the ids; without it, they
     count the hierarchy's classes from 0, in its file's order. 255 is ignored unless it is named.
 
     Args:
@@ -62,7 +67,7 @@ class Folder(LayoutDataset):
                 f'there is no {root / "hierarchy.yaml"}: write lines such as "vehicle: [car, bus]" '
                 'there, or give --hierarchy or another --data-root'
             )
-        tree, table = Hierarchy.load(self.tree), root / 'classes.csv'
+        tree, table = Hierarchy.load(self.tree), root / 'class_ids.csv'
         self._ids = read_class_table(table) if table.is_file() else dict(enumerate(tree.classes))
         classes = tree.for_classes(list(dict.fromkeys(filter(None, self._ids.values())))).classes
         if not 2 <= len(classes) <= MOST_CLASSES:
@@ -83,10 +88,14 @@ class Folder(LayoutDataset):
 
     @classmethod
     def listings(cls, root: Path, split: str, subset: str | None = None) -> Iterator[Listing]:
-        yield from (layout.find(root, split) for layout in _SPLIT_LAYOUTS)
-        if not any(
-            own.find(root, name) for own in _SPLIT_LAYOUTS for name in ('train', 'val', 'test')
-        ):
+        def found(*splits: str) -> Iterator[Listing]:
+            names = (
+                case(name) for own in splits for name in _NAMES[own] for case in (str, str.title)
+            )
+            return (layout.find(root, name) for name in names for layout in _SPLIT_LAYOUTS)
+
+        yield from found(split)
+        if not any(found(*_NAMES)):
             yield _part(_UNSPLIT.find(root, split), split)
 
     def pixel_faults(self, pixels: np.ndarray) -> list[str]:
@@ -94,7 +103,7 @@ class Folder(LayoutDataset):
             first, second = self._ids.values()
             return [
                 f'{self.root}: the {self.split} masks hold only 0 and 255, and 255 means "ignore". '
-                f'If it is a class, write classes.csv with the lines "0,{first}" and "255,{second}"'
+                f'If it is a class, write class_ids.csv with the lines "0,{first}" and "255,{second}"'
             ]
         return super().pixel_faults(pixels)
 

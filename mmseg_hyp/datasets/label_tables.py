@@ -21,7 +21,7 @@ MOST_CLASSES = 254
 _CURE = 'use the label files of that dataset and version, as they were shipped'
 _CURES = {
     'mapillary_v1.2': f'{_CURE}. Ids from 66 to 123 are v2.0, whose place is v2.0/labels',
-    'class': 'list every id in classes.csv, with a blank name for one that is to be ignored',
+    'class': 'list every id in class_ids.csv, with a blank name for one that is to be ignored',
 }
 
 

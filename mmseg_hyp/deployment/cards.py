@@ -7,7 +7,7 @@ import ast
 import copy
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from mmseg_hyp.engine.checkpoints import Checkpoint, stamp_of
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.rbc.horizon.model import read_edges
-from mmseg_hyp.settings import nodes, task_of
+from mmseg_hyp.settings import forget_pretrained, nodes, task_of
 
 #: Settings that only training needs. Some name files, hosts or packages.
 _TRAINING_ONLY = (
@@ -28,7 +28,6 @@ _TRAINING_ONLY = (
     'checkpoint_path',
     'init_cfg',
     'loss_decode',
-    'pretrained',
     'sampler',
     'train_cfg',
 )
@@ -59,8 +58,7 @@ class Card:
         metrics = nodes([config.get('test_evaluator'), config.get('val_evaluator')])
         trees = [part['hierarchy'] for part in (*nodes(model), *metrics) if part.get('hierarchy')]
         for part in nodes(model):
-            for key in (*_TRAINING_ONLY, 'hierarchy'):
-                part.pop(key, None)
+            _strip(part)
             for key in ('alpha', 'rho') if part.get('type') == 'HorizonHead' else ():
                 if isinstance(part[key], str) and part[key] != 'quantiles':
                     part[key] = read_edges(part[key])
@@ -79,12 +77,20 @@ class Card:
         return cls(model, steps, [*map(list, tree.branches)], [[*map(int, own)] for own in palette])
 
     @classmethod
+    def stored(cls, stamp: Mapping[str, Any]) -> 'Card | None':
+        return (
+            cls(**json.loads(text, object_hook=_with_tuples))
+            if (text := stamp.get('card'))
+            else None
+        )
+
+    @classmethod
     def read(cls, checkpoint: Checkpoint) -> 'Card':
         """A checkpoint's card. Without one, MMEngine's copy of the config is read, never run."""
         meta = checkpoint.get('meta', {})
         try:
-            if text := stamp_of(checkpoint).get('card'):
-                return cls(**json.loads(text))
+            if card := cls.stored(stamp_of(checkpoint)):
+                return card
             return cls.of(_literal_settings(meta['cfg']), meta.get('dataset_meta', {}))
         except InputError:
             raise
@@ -95,7 +101,7 @@ class Card:
             ) from None
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self), default=_name)
+        return json.dumps(_tagged(dataclasses.asdict(self)), default=_name)
 
     @property
     def task(self) -> str:
@@ -114,8 +120,7 @@ class Card:
         model = ConfigDict(copy.deepcopy(self.model))
         known = {*MODELS.module_dict, *MODELS.root.module_dict} - {*_IMPORTING}
         for part in nodes(model):
-            for key in (*_TRAINING_ONLY, 'hierarchy'):
-                part.pop(key, None)
+            _strip(part)
             for kind in (part[key] for key in ('type', 'base') if key in part):
                 if not isinstance(kind, str) or kind not in known:
                     raise InputError(
@@ -131,6 +136,26 @@ class Card:
                     'the checkpoint names a file for its bins, where it should hold them'
                 )
         return model
+
+
+def _strip(part: MutableMapping[str, Any]) -> None:
+    forget_pretrained(part)
+    for key in (*_TRAINING_ONLY, 'hierarchy'):
+        part.pop(key, None)
+
+
+def _tagged(value: Any) -> Any:
+    """JSON has no tuples, and many parts insist on them."""
+    if isinstance(value, Mapping):
+        return {key: _tagged(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        items = list(map(_tagged, value))
+        return {'tuple': items} if isinstance(value, tuple) else items
+    return value
+
+
+def _with_tuples(mapping: dict[str, Any]) -> Any:
+    return tuple(mapping['tuple']) if mapping.keys() == {'tuple'} else mapping
 
 
 def _name(value: Any) -> str:

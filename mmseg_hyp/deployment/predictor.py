@@ -60,7 +60,7 @@ class Predictor:
             self.threshold = fitted if threshold is None else threshold
         if others := [step['type'] for step in self.card.steps if step['type'] not in _STEPS]:
             raise InputError(f'the test pipeline has {others[0]}, which only `test` can run')
-        self.steps = [TRANSFORMS.get(step['type'])(**_arguments(step)) for step in self.card.steps]
+        self.steps = [TRANSFORMS.build({**step, '_scope_': 'mmseg'}) for step in self.card.steps]
         self.model = load_model(self.card.safe_settings(), stored, device=device)
 
     def __call__(self, image: ImageSource, right: ImageSource | None = None) -> Prediction:
@@ -119,9 +119,3 @@ def _pixels(image: ImageSource) -> np.ndarray:
             f'expected RGB pixels (H, W, 3) of uint8, got {pixels.dtype} {pixels.shape}'
         )
     return pixels
-
-
-def _arguments(step: dict[str, Any]) -> dict[str, Any]:
-    """JSON has turned the tuples that sizes must be into lists."""
-    own = {key: value for key, value in step.items() if key != 'type'}
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in own.items()}

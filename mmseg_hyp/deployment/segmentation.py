@@ -1,8 +1,11 @@
 """A segmentation model's prediction, on every level."""
 
 import math
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from mmseg_hyp.reporting.overlays import indexed, overlay
 
 #: The answer where no group is probable enough.
 ROOT = 'anything'
+_FILES = re.compile(r'(L\d+|backoff)_((labels|confidence|entropy)\.png|overlay\.jpg)')
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,13 @@ class Segmentation(Prediction):
             pictures[f'L{level}_confidence.png'] = _grey(self.confidence[level], 1)
             pictures[f'L{level}_entropy.png'] = _grey(self.entropy[level], math.log(max(size, 2)))
         return pictures
+
+    def save(self, folder: str | os.PathLike[str], **fields: Any) -> None:
+        """An earlier prediction there may have had more levels, or back-off. Those maps go."""
+        for path in Path(folder).expanduser().glob('*_*.*'):
+            if _FILES.fullmatch(path.name):
+                path.unlink()
+        super().save(folder, **fields)
 
     def summary(self) -> dict[str, Any]:
         names = {f'L{level}': list(own) for level, own in enumerate(self.hierarchy.levels)}

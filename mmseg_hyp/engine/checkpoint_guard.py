@@ -10,7 +10,7 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
 from mmseg_hyp.engine.checkpoints import class_problems, new_stamp, require_fit, stamp_of
-from mmseg_hyp.engine.work_dirs import move_earlier_run
+from mmseg_hyp.engine.work_dirs import FINISHED, move_earlier_run
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
 
@@ -64,7 +64,9 @@ class CheckpointGuard(Hook):
             folder = Path(runner.work_dir)
             for leftover in folder.glob('.*.pth.*.partial'):  # from a kill during a save
                 leftover.unlink()
-            if runner.iter == 0 and (earlier := move_earlier_run(folder)):
+            (folder / FINISHED).unlink(missing_ok=True)
+            config_name = Path(runner.cfg.filename or '').name
+            if runner.iter == 0 and (earlier := move_earlier_run(folder, config_name)):
                 runner.logger.warning(f'The checkpoints of an earlier run were moved to {earlier}')
 
 

@@ -108,3 +108,5 @@ def _weight_problems(
 def class_problems(trained: Sequence[str] | None, tested: Sequence[str] | None) -> Iterator[str]:
     if trained and tested and list(map(name_key, trained)) != list(map(name_key, tested)):
         yield f'it was trained on the classes {list(trained)}, not {list(tested)}'
+        if set(map(name_key, trained)) == set(map(name_key, tested)):
+            yield 'only their order differs, which in a folder of your own class_ids.csv can fix'

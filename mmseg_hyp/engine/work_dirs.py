@@ -1,10 +1,13 @@
 """The checkpoints in a work directory."""
 
 import os
+import shutil
 import time
 from pathlib import Path
 
 _POINTER = 'last_checkpoint'
+#: An empty file, which says that the training has reached its end.
+FINISHED = 'finished'
 
 
 def last_checkpoint(folder: Path) -> Path | None:
@@ -41,8 +44,8 @@ def find_checkpoint(name: str | os.PathLike[str]) -> str:
     return str(found)
 
 
-def move_earlier_run(folder: Path) -> Path | None:
-    """Move any checkpoints, with their results, into a new subfolder, and return it."""
+def move_earlier_run(folder: Path, config_name: str) -> Path | None:
+    """Move any checkpoints to a new subfolder, with their results and config, and return it."""
     files = [*folder.glob('*.pth'), *folder.glob(_POINTER), *folder.glob('results.json')]
     if not any(file.suffix == '.pth' for file in files):
         return None
@@ -50,6 +53,8 @@ def move_earlier_run(folder: Path) -> Path | None:
     while earlier.exists():
         earlier = earlier.with_name(f'{earlier.name}+')
     earlier.mkdir()
+    if (folder / config_name).is_file():
+        shutil.copy(folder / config_name, earlier)
     for file in files:
         file.rename(earlier / file.name)
     if (earlier / _POINTER).exists() and (last := last_checkpoint(earlier)):

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mmseg_hyp.engine.work_dirs import FINISHED
 from mmseg_hyp.reporting import results
 from mmseg_hyp.reproduction.catalogue import Entry, Study
 from mmseg_hyp.reproduction.recipes import TREES, Recipe, recipe_of
 
 STREETS = ('cityscapes', 'mapillary', 'idd', 'acdc', 'bdd100k', 'wilddash')
 DATASETS = (*STREETS, 'hlw', 'sceneflow')
-_TRAINED = 'trained'
 _SMOKE_LINES = tuple(f'{phase}_dataloader.dataset.count=4' for phase in ('train', 'val', 'test'))
 #: The length of one training on each dataset.
 _LENGTHS = {
@@ -21,16 +21,12 @@ _LENGTHS = {
 }
 
 
-@dataclass(frozen=True)
-class Step:
-    """A command of ``mmseg-hyp``. Its ``marker`` is to be written once it has succeeded."""
+#: The arguments of one ``mmseg-hyp`` command.
+Step = tuple[str, ...]
 
-    arguments: tuple[str, ...]
-    marker: Path | None = None
 
-    @classmethod
-    def of(cls, *arguments: object, marker: Path | None = None) -> 'Step':
-        return cls(tuple(map(str, arguments)), marker)
+def _step(*arguments: object) -> Step:
+    return tuple(map(str, arguments))
 
 
 @dataclass(frozen=True)
@@ -97,40 +93,34 @@ class Plan:
         if runs := [
             f'{run.replace("=", " ")}={self.tested(run)[0]}' for run in self.entry.reported
         ]:
-            steps.append(Step.of('report', *runs, '--out', self.out))
+            steps.append(_step('report', *runs, '--out', self.out))
         return list(dict.fromkeys(steps))
 
     def _trainings(self, run: str, recipe: Recipe) -> Iterator[Step]:
         if recipe.tree:
             shuffle = ('--shuffle', TREES[recipe.tree], '--out', self._tree(recipe).parent)
             if not self._tree(recipe).exists():
-                yield Step.of('analyze', 'hierarchy', 'cityscapes', *shuffle)
+                yield _step('analyze', 'hierarchy', 'cityscapes', *shuffle)
         for seed, folder in enumerate(self.members(run)):
             flags = ['--work-dir', folder, '--resume', *['--smoke'] * self.smoke]
             flags += self._settings(recipe, f'randomness.seed={seed}')
-            if not (folder / _TRAINED).exists():
-                yield Step.of('train', recipe.config, *flags, marker=folder / _TRAINED)
+            if not (folder / FINISHED).exists():
+                yield _step('train', recipe.config, *flags)
 
     def _tests(self, run: str, recipe: Recipe) -> Iterator[Step]:
         flags: list[object] = ['--protocol', 'paper'] if recipe.dataset != 'sceneflow' else []
-        domains = [recipe.dataset]
-        if recipe.dataset == 'cityscapes':
-            domains += [name for name in self.datasets()[1:] if self.folders[name].is_dir()]
-            flags += ['--domains', *(f'{name}={self.folders[name]}' for name in domains)]
         first, *others = members = self.members(run)
         if _is_ensemble(run):
             members, flags = [first], [*flags, *['--ensemble'][: len(others)], *others]
+        shifted = [name for name in self.datasets()[1:] if self.folders[name].is_dir()]
         for member, folder in zip(members, self.tested(run), strict=True):
-            if not set(domains) <= scores_in(folder).keys():
-                yield Step.of(
-                    'test',
-                    recipe.config,
-                    member,
-                    '--work-dir',
-                    folder,
-                    *flags,
-                    *self._settings(recipe),
-                )
+            # A test replaces its folder's results, so each further dataset has a folder of its own.
+            for name in (None, *shifted):
+                out, settings = folder / f'on_{name}' if name else folder, self._settings(recipe)
+                if name:
+                    settings[:2] = ['--domains', f'{name}={self.folders[name]}']
+                if not (out / results.FILE_NAME).exists():
+                    yield _step('test', recipe.config, member, '--work-dir', out, *flags, *settings)
 
     def _settings(self, recipe: Recipe, *more: str) -> list[object]:
         flags: list[object] = ['--hierarchy', self._tree(recipe)] if recipe.tree else []
@@ -147,7 +137,7 @@ class Plan:
 
     def _study(self, study: Study) -> Step:
         if not study.runs:
-            return Step.of('analyze', study.name, *study.flags, '--out', self.out)
+            return _step('analyze', study.name, *study.flags, '--out', self.out)
         first, *others = study.runs
         domain = 'cityscapes' if self.smoke else study.domain
         flags: Sequence[object] = ['--domain', f'{domain}={self.folders[domain]}', *study.flags]
@@ -166,7 +156,7 @@ class Plan:
         elif study.name == 'embeddings':
             out = self.studied(first)
         model = (self.recipes()[first].config, self.members(first)[0])
-        return Step.of('analyze', study.name, *model, *flags, '--out', out)
+        return _step('analyze', study.name, *model, *flags, '--out', out)
 
 
 def _is_ensemble(run: str) -> bool:
@@ -174,7 +164,10 @@ def _is_ensemble(run: str) -> bool:
 
 
 def scores_in(folder: Path) -> dict[str, dict[str, float]]:
-    """Each domain's scores in a folder's results file, if it has one."""
-    path = folder / results.FILE_NAME
-    domains = results.load(path)['domains'] if path.exists() else {}
-    return {name: entry['metrics'] for name, entry in domains.items()}
+    """Each domain's scores, from the results files of one run."""
+    paths = [*folder.glob(results.FILE_NAME), *folder.glob(f'on_*/{results.FILE_NAME}')]
+    return {
+        name: own['metrics']
+        for path in paths
+        for name, own in results.load(path)['domains'].items()
+    }

@@ -12,7 +12,7 @@ from mmengine.runner import save_checkpoint
 from torch import nn
 
 from mmseg_hyp.deployment.temperature import Sample, fit_temperature
-from mmseg_hyp.engine.checkpoints import new_stamp, stamp_of, weights_of
+from mmseg_hyp.engine.checkpoints import new_stamp, read_checkpoint, stamp_of, weights_of
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import BackoffCounts
 from mmseg_hyp.evaluation.tables import text_table
@@ -21,6 +21,17 @@ from mmseg_hyp.models.coarse import last_head
 from mmseg_hyp.models.stock_heads import require_classifier
 from mmseg_hyp.runs.logit_samples import sample_logits
 from mmseg_hyp.runs.passes import Pass
+
+
+def require_free(out: Path, source: str) -> None:
+    """Refuse to write over anything but the result of another calibration."""
+    same = out.resolve() == Path(source).expanduser().resolve()
+    if (
+        same
+        or out.is_dir()
+        or (out.exists() and 'calibration' not in stamp_of(read_checkpoint(out)))
+    ):
+        raise InputError(f'--out must name a new file, but {out} would be lost')
 
 
 def calibrate(run: Pass, out: Path, accuracy: float | None = None) -> str:

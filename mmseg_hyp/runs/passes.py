@@ -1,5 +1,6 @@
 """One pass of a trained model over one dataset, in one process and without a work directory."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -12,13 +13,13 @@ from tqdm import tqdm
 
 from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.deployment.loading import load_model
-from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.engine.checkpoints import read_checkpoint, stamp_of
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import dataset_name, datasets_of, require
 from mmseg_hyp.runs.domains import build_datasets, parse_domains
-from mmseg_hyp.runs.switches import fill_in_classes
-from mmseg_hyp.settings import nodes
+from mmseg_hyp.runs.switches import fill_in_classes, use_hierarchy
+from mmseg_hyp.settings import forget_pretrained, nodes
 
 
 class Pass:
@@ -30,6 +31,7 @@ class Pass:
         phase: Whose dataset to read: ``'val'`` or ``'test'``.
         domain: Another dataset, as ``NAME[/SUBSET][:SPLIT][=DIR]``.
         device: By default a GPU, if there is one.
+        hierarchy: By default the tree in the checkpoint, or else the config's.
     """
 
     def __init__(
@@ -39,9 +41,12 @@ class Pass:
         phase: str,
         domain: str | None = None,
         device: str | None = None,
+        hierarchy: str | None = None,
     ) -> None:
         require(config, 'this command', 'model', 'test_dataloader')
         self.checkpoint = read_checkpoint(checkpoint)
+        for own in ('val', 'test') if hierarchy else ():
+            use_hierarchy(config, str(hierarchy), own)
         if domain:
             ((self.name, settings),) = parse_domains([domain], config).items()
             settings['split'] = settings['split'] or ('val' if phase == 'val' else None)
@@ -55,11 +60,13 @@ class Pass:
         require_sound([self.dataset], logging.getLogger(__name__))
 
         self.card = Card.of(config.to_dict(), self.dataset.metainfo)
+        if not hierarchy and (stored := Card.stored(stamp_of(self.checkpoint))):
+            self.card = dataclasses.replace(self.card, branches=stored.branches)
         model = config.model
         if config.get('data_preprocessor'):
             model.setdefault('data_preprocessor', config.data_preprocessor)
         for part in nodes(model):
-            part.pop('pretrained', None)
+            forget_pretrained(part)
         self.model = load_model(
             model, self.checkpoint, self.dataset.metainfo.get('classes'), device
         )

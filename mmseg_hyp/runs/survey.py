@@ -19,13 +19,22 @@ class Survey:
     problems: list[str]
 
 
-def survey(name: str, folder: str, split: str | None = None, protocol: str = 'standard') -> Survey:
+def survey(
+    name: str,
+    folder: str,
+    split: str | None = None,
+    protocol: str = 'standard',
+    hierarchy: str | None = None,
+) -> Survey:
     """Count what is usable in a dataset, given as ``NAME[/SUBSET]``, and list what is not."""
     name, _, subset = name.partition('/')
     kind = dataset_class(name)
     classes = kind.METAINFO.get('classes', ())
+    if hierarchy and name.lower() != 'folder':
+        raise InputError('--hierarchy is for the dataset called folder')
+    own = {'hierarchy': hierarchy} if hierarchy else {}
     try:
-        dataset = kind(folder, split, protocol, subset)
+        dataset = kind(folder, split, protocol, subset, **own)
     except (InputError, FileNotFoundError) as error:
         layout, findings = '', Findings(faults=[str(error)])
     else:

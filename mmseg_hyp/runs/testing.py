@@ -16,6 +16,7 @@ from mmengine.runner import Runner
 
 import mmseg_hyp
 from mmseg_hyp.datasets.base import BY_NAME
+from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.engine.speed import prepare_for_inference
 from mmseg_hyp.engine.tallies import TallyMetric
@@ -217,8 +218,15 @@ def _entries(runner: Runner, name: str, entry: dict[str, Any]) -> dict[str, dict
             metric, runner.test_dataloader.dataset, folder, Path(runner.work_dir)
         )
         entry.update(fields)
-        threshold = guard_of(runner).loaded.get('calibration', {}).get('threshold')
-        if threshold is not None and isinstance(metric, HierarchyMetric) and metric.backoff:
-            entry['backoff'] = metric.total.backoff.at(threshold)
+        if isinstance(metric, HierarchyMetric) and metric.backoff:
+            entry.update(_reached(metric, guard_of(runner).loaded))
         entries.update({f'{name}/{key}': {'part_of': name, **own} for key, own in subsets.items()})
     return entries
+
+
+def _reached(metric: HierarchyMetric, stamp: dict[str, Any]) -> dict[str, Any]:
+    """What the checkpoint's back-off threshold gives, if it was fitted under this tree."""
+    threshold, card = stamp.get('calibration', {}).get('threshold'), Card.stored(stamp)
+    if threshold is None or not card or card.hierarchy.ancestors != metric.hierarchy.ancestors:
+        return {}
+    return {'backoff': metric.total.backoff.at(threshold)}

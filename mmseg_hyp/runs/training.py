@@ -1,6 +1,7 @@
 """Training, through MMEngine's Runner."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,15 @@ from torch.utils.data import DataLoader, Subset
 from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.engine.schedules import fitting_schedule
 from mmseg_hyp.engine.speed import match_layouts, mixed_precision, put_channels_last
 from mmseg_hyp.engine.watchdog import Watchdog, start_worker
-from mmseg_hyp.engine.work_dirs import last_checkpoint
+from mmseg_hyp.engine.work_dirs import FINISHED, last_checkpoint
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import add_hook, datasets_of, require
 from mmseg_hyp.runs.switches import fill_in_classes, score_coarsely
-from mmseg_hyp.settings import nodes
+from mmseg_hyp.settings import forget_pretrained, nodes
 
 _SMOKE_ITERATIONS = 3
 _SMOKE_CROP = (128, 128)
@@ -43,8 +45,17 @@ class _TrainRunner(Runner):
         loader.worker_init_fn = functools.partial(start_worker, loader.worker_init_fn)
         return loader
 
+    def dump_config(self) -> None:
+        """Not yet: a run that is refused must leave an earlier run's config as it is."""
+
+    def call_hook(self, fn_name: str, **arguments: Any) -> None:
+        super().call_hook(fn_name, **arguments)
+        if fn_name == 'before_train':
+            super().dump_config()
+
     def resume(self, *arguments: Any, **settings: Any) -> None:
-        super().resume(*arguments, **settings)
+        with fitting_schedule(self):
+            super().resume(*arguments, **settings)
         if optimizer := getattr(self.optim_wrapper, 'optimizer', None):
             match_layouts(optimizer)
 
@@ -84,6 +95,7 @@ def train(
         runner.val_loop.dataloader = runner.build_dataloader(settings, runner.seed)
     with watchdog:
         runner.train()
+    Path(runner.work_dir, FINISHED).touch()
 
 
 def _choose_checkpoint(config: Config) -> None:
@@ -95,6 +107,13 @@ def _choose_checkpoint(config: Config) -> None:
     own = config.get('load_from') and Path(config.load_from).resolve().parent == folder
     if not own and (last := last_checkpoint(folder)):
         config.load_from = str(last)
+    elif not own and config.get('load_from'):
+        logging.getLogger(__name__).warning(
+            f'{folder} has no checkpoint yet, so a new run starts from the weights of '
+            f'{config.load_from}. To go on with that run, resume in its own folder'
+        )
+        config.resume = False
+        return
     # A run whose normals were in the main optimiser goes on so, whatever the default is.
     if config.get('load_from') and 'normals' not in config.optim_wrapper:
         state = read_checkpoint(config.load_from).get('optimizer', {})
@@ -138,8 +157,7 @@ def _shrink(config: Config) -> None:
     for part in nodes([config.model, config.get('data_preprocessor')]):
         if part.get('type') == 'SegDataPreProcessor' and part.get('size'):
             part['size'] = _SMOKE_CROP
-        # Nothing is downloaded.
-        part.pop('pretrained', None)
+        forget_pretrained(part)  # nothing is downloaded
         if any(start.get('type') == 'Pretrained' for start in nodes(part.get('init_cfg'))):
             del part['init_cfg']
     if '://' in (config.get('load_from') or ''):

@@ -79,7 +79,7 @@ class StereoDataset(BaseDataset):
             if given and given not in known:
                 raise InputError(
                     f'{type(self).__name__} has no {kind} {given!r} with disparities (it has '
-                    f'{", ".join(known) or "none"})'
+                    f'{", ".join(known) or "none"}): name it as NAME[/SUBSET][:SPLIT]=DIR'
                 )
         super().__init__(**settings)
 
@@ -111,7 +111,7 @@ class StereoDataset(BaseDataset):
         ]
 
     def _other_content(self) -> str | None:
-        found = {f'kitti{year}': layouts.kitti_pairs(self.root, year) for year in layouts.KITTI}
+        found = {f'kitti{year}:all': layouts.kitti_pairs(self.root, year) for year in layouts.KITTI}
         for split in SceneFlow.splits:
             passes = layouts.scene_flow_pairs(self.root, split == 'test').values()
             found[f'sceneflow:{split}'] = [pair for pairs in passes for pair in pairs]
