@@ -96,6 +96,10 @@ def train(
     with watchdog:
         runner.train()
     Path(runner.work_dir, FINISHED).touch()
+    # Left to the garbage collector, each worker would be waited for in vain, for five seconds.
+    vars(runner.train_loop).pop('dataloader_iterator', None)
+    for loader in loaders:
+        loader._iterator = None
 
 
 def _choose_checkpoint(config: Config) -> None:
