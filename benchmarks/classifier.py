@@ -43,10 +43,8 @@ def _libraries(device: str) -> Iterator[Case]:
 
     def with_hypll() -> object:
         points = manifold.expmap(TangentTensor(pixels, manifold=manifold, man_dim=1)).tensor
-        logits = poincare_hyperplane_dists(
-            points, layer.z.tensor, layer.bias.tensor, manifold.c(), 1
-        )
-        return torch.autograd.grad(logits.sum(), [pixels, layer.z.tensor, layer.bias.tensor])
+        logits = poincare_hyperplane_dists(points, layer.z.tensor, layer.bias, manifold.c(), 1)
+        return torch.autograd.grad(logits.sum(), [pixels, layer.z.tensor, layer.bias])
 
     name = 'classifier 2x512x32x64, 19 classes, against'
     yield Case(f"{name} geoopt's `dist2plane`", ours, with_geoopt, 0.5)
