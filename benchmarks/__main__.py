@@ -20,6 +20,7 @@ def main() -> None:
     use_huge_pages()  # before torch loads; within this process, the baselines gain by it too
     os.environ['KINETO_LOG_LEVEL'] = '6'
     import torch
+    from mmengine.logging import MMLogger
     from mmengine.registry import init_default_scope
 
     import mmseg_hyp.plugin  # noqa: F401
@@ -27,6 +28,7 @@ def main() -> None:
 
     warnings.filterwarnings('ignore', module='mm(seg|engine)')
     init_default_scope('mmseg')
+    MMLogger.get_instance('benchmarks', log_level='ERROR')
     torch.manual_seed(0)
     on_gpu = args.device.startswith('cuda')
     machine = torch.cuda.get_device_name() if on_gpu else f'{torch.get_num_threads()} CPU threads'

@@ -14,7 +14,7 @@ from mmseg.structures import SegDataSample
 
 from mmseg_hyp.demo.scenes import draw_scene
 from mmseg_hyp.engine.checkpoints import read_checkpoint
-from mmseg_hyp.engine.speed import prepare_for_inference
+from mmseg_hyp.engine.speed import prepare_for_inference, put_channels_last
 from mmseg_hyp.geometry import gyroplane_logits
 from mmseg_hyp.runs.configs import load_config
 from tests.helpers import TINY, command, results_in
@@ -112,3 +112,19 @@ def test_each_precision_is_a_flag_and_is_recorded(trained, streets, tmp_path):
         results = results_in(tmp_path)
         scores[results['amp']] = results['domains']['cityscapes']['metrics']['L0/aAcc']
     assert 0 < abs(scores[True] - scores[False]) < 1
+
+
+@pytest.mark.parametrize('dilation', [2, 5, 36])
+def test_a_dilated_depthwise_convolution_equals_torchs(dilation):
+    plain = torch.nn.Conv2d(3, 6, 3, padding=dilation, dilation=dilation, groups=3).double()
+    fast = copy.deepcopy(plain)
+    put_channels_last(fast)
+    assert type(fast) is not type(plain)
+    features = torch.randn(2, 3, 11, 41, dtype=torch.float64, requires_grad=True)
+    found = [
+        (y := own(features), torch.autograd.grad(y.sin().sum(), [features, *own.parameters()]))
+        for own in (fast, plain)
+    ]
+    torch.testing.assert_close(*found)
+    with torch.no_grad():
+        torch.testing.assert_close(fast(features), y)

@@ -11,6 +11,8 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import fuse_conv_bn_weights
 
+from mmseg_hyp.engine.depthwise import GriddedConv2d
+
 _LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
 _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)
 
@@ -31,6 +33,8 @@ def put_channels_last(model: nn.Module) -> None:
         if isinstance(module, _CONVOLUTIONS):
             weight = module.weight
             weight.data = weight.data.to(memory_format=_LAYOUTS[weight.ndim])
+        if GriddedConv2d.fits(module):
+            module.__class__ = GriddedConv2d
 
 
 def match_layouts(optimizer: torch.optim.Optimizer) -> None:
