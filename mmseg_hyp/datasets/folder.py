@@ -89,9 +89,7 @@ class Folder(LayoutDataset):
     @classmethod
     def listings(cls, root: Path, split: str, subset: str | None = None) -> Iterator[Listing]:
         def found(*splits: str) -> Iterator[Listing]:
-            names = (
-                case(name) for own in splits for name in _NAMES[own] for case in (str, str.title)
-            )
+            names = (form for own in splits for n in _NAMES[own] for form in (n, n.title()))
             return (layout.find(root, name) for name in names for layout in _SPLIT_LAYOUTS)
 
         yield from found(split)

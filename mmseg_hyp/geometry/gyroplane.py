@@ -117,11 +117,16 @@ def class_terms(
     return units + 2 * curvature * b * offsets, -2 * root * b, 2 * lengths / (root * room)
 
 
-def _tiles(values: Tensor, share: int = 1) -> Iterator[tuple[int, EllipsisType, slice]]:
-    """Indices that cut (N, rows, P) into runs of pixels, ``share`` of which fit in a cache."""
-    step = tile_length(share * values.shape[1], values.device)
-    images, runs = range(len(values)), slices(values.shape[2], step)
-    return itertools.product(images, [...], runs)
+def _tiles(values: Tensor) -> Iterator[tuple[int, EllipsisType, slice]]:
+    """Indices that cut (N, C, P) into runs of pixels that fit in a cache."""
+    runs = slices(values.shape[2], tile_length(values.shape[1], values.device))
+    return itertools.product(range(len(values)), [...], runs)
+
+
+def _class_groups(values: Tensor) -> Iterator[tuple[int, slice]]:
+    """Each image of (N, K, P) with a few of its classes, four times which fit in a cache."""
+    groups = slices(values.shape[1], tile_length(4 * max(values.shape[2], 1), values.device))
+    return itertools.product(range(len(values)), groups)
 
 
 class _ProductsAndNorms(torch.autograd.Function):
@@ -173,9 +178,9 @@ class _Logits(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         products, slopes, bends, shifts, scales, training = arguments
         logits = torch.empty_like(products) if training else products.detach()
-        for at in _tiles(products, 4):
-            inner = (products[at] * slopes[at]).addcmul_(shifts, bends[at])
-            torch.mul(_asinh(inner)[0], scales, out=logits[at])
+        for n, k in _class_groups(products):
+            inner = (products[n, k] * slopes[n]).addcmul_(shifts[k], bends[n])
+            torch.mul(_asinh(inner)[0], scales[k], out=logits[n, k])
         ctx.save_for_backward(products, slopes, bends, shifts, scales)
         return logits
 
@@ -186,15 +191,16 @@ class _Logits(torch.autograd.Function):
         results = [torch.empty_like(products), *map(torch.zeros_like, ctx.saved_tensors[1:])]
         product_grads, slope_grads, bend_grads, shift_grads, scale_grads = results
         with torch.autocast(grads.device.type, enabled=False):
-            for at in _tiles(products, 4):
-                tile = grads[at].contiguous()
-                distances, roots = _asinh((products[at] * slopes[at]).addcmul_(shifts, bends[at]))
-                scale_grads += distances.mul_(tile).sum(1, keepdim=True)
-                inner_grads = torch.div(tile, roots, out=roots).mul_(scales)
-                torch.mul(inner_grads, slopes[at], out=product_grads[at])
-                bend_grads[at] = shifts.T @ inner_grads
-                shift_grads.addmm_(inner_grads, bends[at].T)
-                slope_grads[at] = inner_grads.mul_(products[at]).sum(0)
+            for n, k in _class_groups(products):
+                tile = grads[n, k].contiguous()
+                inner = (products[n, k] * slopes[n]).addcmul_(shifts[k], bends[n])
+                distances, roots = _asinh(inner)
+                scale_grads[k] += distances.mul_(tile).sum(1, keepdim=True)
+                inner_grads = torch.div(tile, roots, out=roots).mul_(scales[k])
+                torch.mul(inner_grads, slopes[n], out=product_grads[n, k])
+                bend_grads[n].addmm_(shifts[k].T, inner_grads)
+                shift_grads[k].addmm_(inner_grads, bends[n].T)
+                slope_grads[n] += inner_grads.mul_(products[n, k]).sum(0)
         return *results, None
 
 
