@@ -7,7 +7,7 @@ import warnings
 
 from mmseg_hyp.cli import use_huge_pages
 
-SUITES = ('classifier', 'losses', 'scoring', 'stereo', 'loaders', 'steps', 'commands')
+SUITES = ('classifier', 'losses', 'scoring', 'scaling', 'stereo', 'loaders', 'steps', 'commands')
 
 
 def main() -> None:

@@ -13,15 +13,15 @@ from mmseg_hyp.evaluation import HierarchyMetric
 
 
 def cases(device: str) -> Iterator[Case]:
-    yield _case(device, 19, (1024, 2048), target=0.5)
-    yield _case(device, 19, (1024, 2048), trained=False, target=0.5)
-    yield _case(device, 2, (361, 479))
-    yield _case(device, 150, (512, 683), levels=5)
-    yield _case(device, 19, (1024, 2048), stride=4, target=0.5)
-    yield _case(device, 150, (3000, 4000), stride=4)
+    yield scoring_case(device, 19, (1024, 2048), target=0.5)
+    yield scoring_case(device, 19, (1024, 2048), trained=False, target=0.5)
+    yield scoring_case(device, 2, (361, 479))
+    yield scoring_case(device, 150, (512, 683), levels=5)
+    yield scoring_case(device, 19, (1024, 2048), stride=4, target=0.5)
+    yield scoring_case(device, 150, (3000, 4000), stride=4)
 
 
-def _case(
+def scoring_case(
     device: str,
     classes: int,
     size: tuple[int, int],
