@@ -101,7 +101,7 @@ class Folder(LayoutDataset):
             first, second = self._ids.values()
             return [
                 f'{self.root}: the {self.split} masks hold only 0 and 255, and 255 means "ignore". '
-                f'If it is a class, write class_ids.csv with the lines "0,{first}" and "255,{second}"'
+                f'If it is a class, write class_ids.csv with "0,{first}" and "255,{second}"'
             ]
         return super().pixel_faults(pixels)
 
