@@ -9,8 +9,9 @@ install: $(INSTALLED)
 demo: $(INSTALLED)
 	$(BIN)/python tools/demo.py
 
+# Much of the time goes to starting commands, so two processes beat one with two threads.
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-browser: $(INSTALLED)
 	$(BIN)/python -m pytest -m browser

@@ -166,7 +166,7 @@ def test_the_page_works_alone_in_a_browser(tested, tmp_path):
         assert AWKWARD in each('.parent', 'element.innerText')
         # 2 runs x 2 domains x 3 images x (the image, and 4 panels on each of 2 levels)
         assert each('img', 'element.naturalWidth > 0') == [True] * 108
-        assert each('polyline', 'element.getTotalLength() > 0') == [True] * 16
+        assert each('polyline', 'element.getTotalLength() > 0') == [True] * 20
         assert each('html', 'element.scrollWidth <= innerWidth') == [True]
         assert window.execute_script('return performance.getEntriesByType("resource")') == []
         assert window.get_log('browser') == []
