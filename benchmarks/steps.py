@@ -17,7 +17,7 @@ from benchmarks.inputs import block_labels, stock_config
 from benchmarks.timing import Case
 from mmseg_hyp.engine.speed import put_channels_last
 from mmseg_hyp.runs.configs import load_config
-from mmseg_hyp.runs.training import set_precision
+from mmseg_hyp.runs.switches import set_precision
 
 
 def cases(device: str) -> Iterator[Case]:

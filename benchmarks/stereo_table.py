@@ -14,6 +14,7 @@ import mmseg_hyp.plugin  # noqa: F401
 from benchmarks.pages import publish, train_and_test
 from mmseg_hyp import rbc
 from mmseg_hyp.rbc.stereo.datasets import BY_NAME, PackPair
+from mmseg_hyp.rbc.stereo.metric import image_edges
 
 _CONFIG = 'configs/stereo/planes_narrow.py'
 _LOSSES = {
@@ -48,7 +49,7 @@ def _sgbm(dataset: Any) -> dict[str, float]:
         )
         holes = found < 0
         filled = np.fmin(_carried(found), _carried(found[:, ::-1])[:, ::-1])
-        edges = cv2.Canny(cv2.cvtColor(views[0], cv2.COLOR_RGB2GRAY), 100, 200) > 0
+        edges = image_edges(views[0])
         parts.append(
             np.stack([abs(np.nan_to_num(filled) - truth), holes, edges])[:, np.isfinite(truth)]
         )

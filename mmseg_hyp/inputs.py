@@ -27,6 +27,11 @@ def reading(path: Path) -> Iterator[None]:
         ) from None
 
 
+def is_litter(name: str) -> bool:
+    """Whether an archiver or a file manager left this file or folder."""
+    return name.startswith('.') or name == '__MACOSX'
+
+
 def read_text(path: Path) -> str:
     """UTF-8, with or without a byte-order mark, and with any line ends."""
     try:
@@ -50,6 +55,20 @@ def read_rgb(path: Path, upright: bool = False) -> np.ndarray:
     """Any image as 8-bit RGB, (H, W, 3). With ``upright``, its EXIF rotation is applied."""
     with reading(path), open_image(path) as image:
         return np.array(as_rgb(ImageOps.exif_transpose(image) if upright else image))
+
+
+def read_grey(path: Path) -> np.ndarray:
+    """The stored values (H, W) of a map, such as ids. Use it within ``reading``.
+
+    A palette image gives its indices. An editor may have saved grey with alpha, or as RGB.
+    """
+    with open_image(path) as image:
+        values = np.asarray(image)
+    if values.ndim == 2:
+        return values
+    if values.shape[2] > 2 and (values[..., 1:3] != values[..., :1]).any():
+        raise InputError('is a colour picture: use the file that holds the values themselves')
+    return np.ascontiguousarray(values[..., 0])
 
 
 def as_rgb(image: Image.Image) -> Image.Image:

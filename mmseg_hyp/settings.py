@@ -1,5 +1,6 @@
 """Looking into nested settings."""
 
+import copy
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -14,6 +15,26 @@ def nodes(settings: Any) -> Iterator[MutableMapping[str, Any]]:
     if isinstance(settings, list | tuple):
         for child in settings:
             yield from nodes(child)
+
+
+def datasets_in(settings: Any) -> list[MutableMapping[str, Any]]:
+    """The datasets inside nested settings, without their wrappers."""
+    return [node for node in nodes(settings) if 'pipeline' in node]
+
+
+def type_name(kind: Any) -> str:
+    """A config gives a type by its name, or as the class itself."""
+    return getattr(kind, '__name__', str(kind))
+
+
+def model_of(config: Mapping[str, Any]) -> Any:
+    """A copy of the model's settings, completed as a Runner would, that fetches no weights."""
+    model = copy.deepcopy(config['model'])
+    if config.get('data_preprocessor'):
+        model.setdefault('data_preprocessor', dict(config['data_preprocessor']))
+    for part in nodes(model):
+        forget_pretrained(part)
+    return model
 
 
 def task_of(model: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
 from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.engine.work_dirs import sole_use
 from tests.helpers import NARROW, REPOSITORY, TINY, command, finish, options, start
 
 SHORT = """
@@ -157,6 +158,15 @@ def test_a_failed_save_leaves_the_last_checkpoint_for_resume(train, tmp_path, ki
     assert command('train', *train('nothing'), '--resume') == 0
     assert saved(folder) == ['iter_4.pth', 'iter_6.pth']
     assert not [*folder.glob('before_*')]
+
+
+def test_a_second_training_stays_out_of_a_folder_in_use(train, tmp_path):
+    folder = tmp_path / 'rün 1'
+    assert command('train', *train('nothing')) == 0
+    with sole_use(folder):
+        status, output = outcome(launch(*train('nothing')))
+    assert status == 1 and 'another training is running' in output
+    assert saved(folder) == ['iter_4.pth', 'iter_6.pth']
 
 
 def test_a_non_finite_loss_stops_the_run_before_its_checkpoint(train, tmp_path, capsys):

@@ -109,3 +109,7 @@ def test_path_scores_by_hand():
     leaves, parents = path_scores(logits, tree)
     assert leaves.tolist() == pytest.approx([0.45, 0.55, 0.35])
     assert parents.tolist() == pytest.approx([0.65, 0.35])
+
+
+def test_a_vocabulary_that_repeats_a_name_gets_a_tree_without_groups():
+    assert Hierarchy.guess(['door', 'Door', 'sky']).levels == (('door (0)', 'Door (1)', 'sky (2)'),)

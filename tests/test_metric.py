@@ -161,6 +161,6 @@ def test_only_the_worst_images_keep_pictures():
         for right in (3, 1, 4, 0, 2)
     ]
     _, metric = score(samples, FLAT, keep_worst=2)
-    worst = metric.total.worst
-    assert [(image.path, image.accuracy) for image in worst] == [('0.png', 0), ('1.png', 25)]
-    assert worst[1].glimpses[0].truth.tolist() == [[0, 1, 1, 1]]
+    worst = metric.worst
+    assert [(image.path, image.merit) for image in worst] == [('0.png', 0), ('1.png', 25)]
+    assert worst[1].content[0].truth.tolist() == [[0, 1, 1, 1]]

@@ -12,10 +12,12 @@ from mmengine.runner.checkpoint import CheckpointLoader
 from mmseg.apis import inference_model, init_model
 from PIL import Image
 
+from mmseg_hyp import Predictor
 from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.demo.tour import run_demo
 from tests.formats import write
 from tests.helpers import (
+    CLASSES,
     REPOSITORY,
     TINY,
     command,
@@ -100,12 +102,28 @@ def test_smoke_trains_without_a_download_and_its_results_say_so(
     assert 'cannot resume each other' in capsys.readouterr().err
 
 
-def test_training_again_keeps_the_earlier_checkpoints(streets, tmp_path):
-    flags = [TINY, '--data-root', streets, '--work-dir', tmp_path, '--smoke']
-    assert command('train', *flags) == 0
-    first = (tmp_path / 'iter_3.pth').read_bytes()
-    assert command('train', *flags) == 0
-    assert [path.read_bytes() for path in tmp_path.glob('before_*/iter_3.pth')] == [first]
+def test_training_again_keeps_the_earlier_checkpoints_and_results(streets, tmp_path):
+    def contents(folder):
+        return {path.name: path.read_bytes() for path in folder.glob('[!.]*.*')}
+
+    flags = ['--data-root', streets, '--work-dir', tmp_path]
+    assert command('train', TINY, *flags, '--smoke') == 0
+    assert command('test', TINY, tmp_path, *flags) == 0
+    (tmp_path / 'iter_3.onnx').write_text('exported')
+    first = contents(tmp_path)
+    assert command('train', TINY, *flags, '--smoke') == 0
+    assert [*map(contents, tmp_path.glob('before_*'))] == [first]
+    assert contents(tmp_path).keys() == {'iter_3.pth', TINY.name}
+
+
+def test_a_tree_that_only_the_test_evaluator_keeps_does_not_stop_a_training(streets, tmp_path):
+    (tmp_path / 'halves.yaml').write_text(f'a: {CLASSES[:9]}\nb: {CLASSES[9:]}')
+    trees = options(
+        val_evaluator__hierarchy=tmp_path / 'halves.yaml', test_evaluator__hierarchy='voc'
+    )
+    flags = ['--data-root', streets, '--work-dir', tmp_path, '--smoke']
+    assert command('train', TINY, *flags, *trees) == 0
+    assert Predictor(tmp_path).hierarchy.levels[1] == ('a', 'b')
 
 
 def test_two_nodes_train_the_same_model_as_one_node_with_two_ranks(

@@ -42,9 +42,8 @@ def compare(
     for index in indices:
         labels = labels_of(dataset[index]['data_samples'].to_dict())
         pixels = mmcv.imresize(read_rgb(paths[index], upright=True), labels.shape[::-1])
-        void = getattr(dataset, 'ignore_index', 255)
         glimpses = {
-            name: take_glimpses(model.logits(pixels), labels, void)[level]
+            name: take_glimpses(model.logits(pixels), labels, run.void)[level]
             for name, model in models.items()
         }
         save_figure(

@@ -90,7 +90,6 @@ def collect(run: Pass) -> tuple[Euclidean | Ball, dict[str, ClassFeatures]]:
     space = (
         Ball(classifier) if isinstance(classifier, GyroplaneClassifier) else Euclidean(classifier)
     )
-    void = getattr(run.dataset, 'ignore_index', 255)
     reservoirs = [Reservoir(max(_PIXELS // tree.sizes[0], _FEWEST)) for _ in tree.classes]
     sums = torch.zeros(tree.sizes[0], 2, dtype=torch.float64)
     seen: list[Tensor] = []
@@ -98,11 +97,11 @@ def collect(run: Pass) -> tuple[Euclidean | Ball, dict[str, ClassFeatures]]:
         for sample in run.predictions():
             if 'coarse_logits' not in sample:
                 raise InputError('this study needs whole images: set model.test_cfg.mode=whole')
-            check_labels(logits_of(sample, tree), labels_of(sample), void)
+            check_labels(logits_of(sample, tree), labels_of(sample), run.void)
             features, labels = _aligned(seen.pop(0), sample)
             lengths = features.norm(dim=1).double()
             measures = torch.stack([space.norms(lengths), 100.0 * (lengths >= space.cap)], 1)
-            for index in set(labels.unique().tolist()) - {void}:
+            for index in set(labels.unique().tolist()) - {run.void}:
                 reservoirs[index].offer(features, where=labels == index)
                 sums[index] += measures[labels == index].sum(0).cpu()
     classes = {

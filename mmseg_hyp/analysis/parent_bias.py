@@ -28,7 +28,7 @@ _DRAWN = ('mIoU', 'aAcc', 'ECE', 'cwECE_top1')
 def study_parent_bias(run: Pass, out: Path, count: int = 100) -> str:
     """Score one sample of pixels under the model's tree and ``count`` shuffles of it."""
     flat_classifier(run)
-    tree, unlabelled = run.card.hierarchy, run.dataset.metainfo.get('unlabelled_classes', ())
+    tree, unlabelled = run.card.hierarchy, run.unlabelled
     if len(tree.levels) < 2 or count < 2:
         raise InputError('this study needs a hierarchy with groups, and at least 2 trees')
     trees = [tree, *(shuffled(tree, seed, unlabelled) for seed in range(count))]

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--domains',
         nargs='+',
         action='extend',
+        default=[],
         metavar='NAME[/SUBSET][:SPLIT][=DIR]',
         help="the datasets to score, in place of the config's; DIR is data/NAME by default",
     )
@@ -37,25 +38,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmseg_hyp.errors import InputError
-    from mmseg_hyp.runs import configs, domains, switches, testing
+    from mmseg_hyp.runs import configs, domains, switches, testing, trees
 
     config = config_from(args)
     configs.require(config, 'testing', 'model', 'test_dataloader', 'test_cfg', 'test_evaluator')
     if args.amp:
-        config.test_cfg.update(type=config.test_cfg.get('type', 'TestLoop'), fp16=True)
+        switches.use_amp(config)
     if args.tta:
         switches.use_tta(config)
-    chosen = domains.own_domain(config)
-    if args.domains:
-        own, chosen = next(iter(chosen)), domains.parse_domains(args.domains, config)
-        if args.data_root and all(
-            domain['data_root'] != args.data_root for domain in chosen.values()
-        ):
-            raise InputError(f'--data-root is for {own} only: give other folders as NAME=DIR')
-    if hierarchy := args.hierarchy or switches.implied_hierarchy(config, chosen):
-        switches.use_hierarchy(config, hierarchy)
-        switches.name_folders_by(chosen, hierarchy)
+    chosen = domains.choose_domains(config, args.domains, args.data_root)
+    trees.score_under(config, chosen, args.hierarchy)
     if args.out:
         switches.save_predictions(config, args.out)
     if args.show or args.show_dir:

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from mmseg_hyp.datasets.label_tables import IGNORED, LabelTable, runs
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import open_image, reading
+from mmseg_hyp.inputs import open_image, read_grey, reading
 
 
 @dataclass(frozen=True)
@@ -22,22 +22,11 @@ class IdLabel:
 
     def read(self) -> np.ndarray:
         with reading(self.path):
-            return self.table.map(_read_ids(self.path))
+            return self.table.map(read_grey(self.path))
 
     def oddities(self) -> list[str]:
         """What :meth:`read` passes over, and a user would want to know."""
         return []
-
-
-def _read_ids(path: Path) -> np.ndarray:
-    with open_image(path) as image:
-        ids = np.asarray(image)
-    if ids.ndim == 2:
-        return ids
-    # An editor may have saved grey ids with an alpha channel, or as RGB.
-    if ids.shape[2] > 2 and (ids[..., 1:3] != ids[..., :1]).any():
-        raise InputError('is a colour picture: use the grey or palette PNG that holds the ids')
-    return np.ascontiguousarray(ids[..., 0])
 
 
 @dataclass(frozen=True)
@@ -49,7 +38,7 @@ class MaskedLabel(IdLabel):
     def read(self) -> np.ndarray:
         labels = super().read()
         with reading(self.mask):
-            labels[_read_ids(self.mask) != 0] = IGNORED
+            labels[read_grey(self.mask) != 0] = IGNORED
         return labels
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from mmseg_hyp.inputs import is_litter
+
 #: Folders that unpacking may have put between the root and a layout, at most.
 _WRAPPERS = 3
 IMAGE_EXTENSIONS = ('.png', '.jpg', '.jpeg', '.bmp', '.tif', '.tiff', '.webp')
@@ -122,7 +124,7 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
     """What a folder holds, without the litter of archivers and file managers."""
     try:
         with os.scandir(folder) as found:
-            kept = [entry for entry in found if entry.name[0] != '.' and entry.name != '__MACOSX']
+            kept = [entry for entry in found if not is_litter(entry.name)]
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []
     return sorted(kept, key=lambda entry: entry.name)

@@ -10,6 +10,7 @@ from typing import Any
 import cv2
 
 from mmseg_hyp.datasets.samples import half
+from mmseg_hyp.settings import type_name
 
 
 def with_sample_steps(pipeline: Sequence[Any]) -> list[Any]:
@@ -21,7 +22,7 @@ def with_sample_steps(pipeline: Sequence[Any]) -> list[Any]:
         elif isinstance(step, Mapping) and isinstance(step.get('transforms'), list | tuple):
             step = {**step, 'transforms': with_sample_steps(step['transforms'])}
         kind = step.get('type') if isinstance(step, Mapping) else None
-        name = getattr(kind, '__name__', str(kind)).rpartition('.')[2]
+        name = type_name(kind).rpartition('.')[2]
         steps.append(load_label if name == 'LoadAnnotations' else step)
         if name == 'LoadImageFromFile':
             steps.append(size_image)

@@ -7,7 +7,8 @@ import ast
 import copy
 import dataclasses
 import json
-from collections.abc import Mapping, MutableMapping
+import logging
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +18,9 @@ from mmseg.registry import MODELS
 from mmseg_hyp.colours import distinct_colours
 from mmseg_hyp.engine.checkpoints import Checkpoint, stamp_of
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
 from mmseg_hyp.rbc.horizon.model import read_edges
-from mmseg_hyp.settings import forget_pretrained, nodes, task_of
+from mmseg_hyp.settings import datasets_in, forget_pretrained, model_of, nodes, task_of, type_name
 
 #: Settings that only training needs. Some name files, hosts or packages.
 _TRAINING_ONLY = (
@@ -52,9 +53,7 @@ class Card:
     @classmethod
     def of(cls, config: Mapping[str, Any], dataset_meta: Mapping[str, Any]) -> 'Card':
         """Describe the model of a config, reading in the files that it names."""
-        model = copy.deepcopy(config['model'])
-        if config.get('data_preprocessor'):
-            model.setdefault('data_preprocessor', dict(config['data_preprocessor']))
+        model = model_of(config)
         metrics = nodes([config.get('test_evaluator'), config.get('val_evaluator')])
         trees = [part['hierarchy'] for part in (*nodes(model), *metrics) if part.get('hierarchy')]
         for part in nodes(model):
@@ -62,17 +61,15 @@ class Card:
             for key in ('alpha', 'rho') if part.get('type') == 'HorizonHead' else ():
                 if isinstance(part[key], str) and part[key] != 'quantiles':
                     part[key] = read_edges(part[key])
-        pipelines = (
-            own['pipeline'] for own in nodes(config.get('test_dataloader')) if 'pipeline' in own
-        )
         steps = [
             step
-            for step in next(pipelines, ())
-            if not _name(step['type']).startswith(('Load', 'Pack'))
+            for dataset in datasets_in(config.get('test_dataloader'))[:1]
+            for step in dataset['pipeline']
+            if not type_name(step['type']).startswith(('Load', 'Pack'))
         ]
         if task_of(model) != 'segmentation' or not (classes := dataset_meta.get('classes')):
             return cls(model, steps, [], [])
-        tree = Hierarchy.load(trees[0]).for_classes(classes) if trees else Hierarchy.guess(classes)
+        tree = _first_fitting(trees, classes)
         palette = dataset_meta.get('palette') or distinct_colours(len(classes))
         return cls(model, steps, [*map(list, tree.branches)], [[*map(int, own)] for own in palette])
 
@@ -101,7 +98,7 @@ class Card:
             ) from None
 
     def to_json(self) -> str:
-        return json.dumps(_tagged(dataclasses.asdict(self)), default=_name)
+        return json.dumps(_tagged(dataclasses.asdict(self)), default=type_name)
 
     @property
     def task(self) -> str:
@@ -138,6 +135,16 @@ class Card:
         return model
 
 
+def _first_fitting(trees: Sequence[HierarchySource], classes: Sequence[str]) -> Hierarchy:
+    """A config may keep its base's tree in an evaluator that the run does not use."""
+    for tree in trees:
+        try:
+            return Hierarchy.load(tree).for_classes(classes)
+        except (InputError, FileNotFoundError) as error:
+            logging.getLogger(__name__).warning(f'A tree of the config is passed over: {error}')
+    return Hierarchy.guess(classes)
+
+
 def _strip(part: MutableMapping[str, Any]) -> None:
     forget_pretrained(part)
     for key in (*_TRAINING_ONLY, 'hierarchy'):
@@ -156,10 +163,6 @@ def _tagged(value: Any) -> Any:
 
 def _with_tuples(mapping: dict[str, Any]) -> Any:
     return tuple(mapping['tuple']) if mapping.keys() == {'tuple'} else mapping
-
-
-def _name(value: Any) -> str:
-    return getattr(value, '__name__', str(value))
 
 
 def _literal_settings(text: str) -> dict[str, Any]:

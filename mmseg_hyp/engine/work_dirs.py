@@ -3,11 +3,35 @@
 import os
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from mmseg_hyp.errors import InputError
 
 _POINTER = 'last_checkpoint'
 #: An empty file, which says that the training has reached its end.
 FINISHED = 'finished'
+#: What a test leaves there. Beside a later run's checkpoints, it would pass for their scores.
+_RESULTS = ('results.json', 'results.csv', 'classes.csv', 'tables.md', 'tables.tex', 'report.html')
+
+
+@contextmanager
+def sole_use(folder: Path) -> Iterator[None]:
+    """Keep a second training out of a folder, where each would overwrite the other's checkpoints.
+
+    The lock ends with this process, however that ends. Forked workers do not inherit it.
+    """
+    with (folder / '.training').open('a') as lock:
+        try:
+            os.lockf(lock.fileno(), os.F_TLOCK, 0)
+        except (BlockingIOError, PermissionError):
+            raise InputError(
+                f'another training is running in {folder}: give this one its own --work-dir'
+            ) from None
+        except (OSError, AttributeError):  # some network file systems have no locks, nor Windows
+            pass
+        yield
 
 
 def last_checkpoint(folder: Path) -> Path | None:
@@ -46,9 +70,10 @@ def find_checkpoint(name: str | os.PathLike[str]) -> str:
 
 def move_earlier_run(folder: Path, config_name: str) -> Path | None:
     """Move any checkpoints to a new subfolder, with their results and config, and return it."""
-    files = [*folder.glob('*.pth'), *folder.glob(_POINTER), *folder.glob('results.json')]
-    if not any(file.suffix == '.pth' for file in files):
+    if not (files := [*folder.glob('*.pth')]):
         return None
+    exported = [file.with_suffix('.onnx') for file in files]
+    files += filter(Path.is_file, [*exported, *(folder / name for name in (_POINTER, *_RESULTS))])
     earlier = folder / f'before_{time.strftime("%Y%m%d_%H%M%S")}'
     while earlier.exists():
         earlier = earlier.with_name(f'{earlier.name}+')

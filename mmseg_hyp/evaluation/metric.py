@@ -1,7 +1,7 @@
 """The registered metric."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from PIL import Image
 from mmseg_hyp.engine.tallies import TallyMetric
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import BackoffCounts
-from mmseg_hyp.evaluation.glimpses import Glimpse, take_glimpses
+from mmseg_hyp.evaluation.glimpses import take_glimpses
 from mmseg_hyp.evaluation.samples import labels_of, logits_of, prediction_of
 from mmseg_hyp.evaluation.scores import flat_metrics, score_levels
 from mmseg_hyp.evaluation.statistics import Counter, LevelStatistics
@@ -23,32 +23,19 @@ from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
 from mmseg_hyp.protocols import check_protocol
 
 
-@dataclass(frozen=True, order=True)
-class Pictured:
-    """An image with the percentage of its labelled pixels that are right on level 0."""
-
-    accuracy: float
-    path: str
-    glimpses: list[Glimpse] = field(default_factory=list, compare=False)
-
-
 @dataclass(frozen=True)
 class Tally:
-    """What is kept of some images. ``worst`` holds the least accurate, ``room`` at most."""
+    """What is kept of some images."""
 
     images: int
     statistics: list[LevelStatistics]
     backoff: BackoffCounts | None
-    worst: list[Pictured]
-    room: int
 
     def __add__(self, other: 'Tally') -> 'Tally':
         return Tally(
             self.images + other.images,
             [own + more for own, more in zip(self.statistics, other.statistics, strict=True)],
             self.backoff + other.backoff if self.backoff and other.backoff else None,
-            sorted(self.worst + other.worst)[: self.room],
-            self.room,
         )
 
 
@@ -74,6 +61,7 @@ class HierarchyMetric(TallyMetric):
     Attributes:
         levels: After ``evaluate``: each level's per-class scores, confusion matrix and
             reliability bins (see ``score_levels``).
+        worst: Likewise: images whose merit is their aAcc, with a ``Glimpse`` of each level.
     """
 
     def __init__(
@@ -88,13 +76,13 @@ class HierarchyMetric(TallyMetric):
         keep_results: bool = False,
         prefix: str | None = None,
     ) -> None:
-        super().__init__(prefix)
+        super().__init__(keep_worst, prefix)
         check_protocol(protocol)
         if not isinstance(bins, int) or bins < 1:
             raise InputError(f'bins must be a positive whole number, got {bins!r}')
         self.hierarchy = Hierarchy.load(hierarchy)
         self.bins, self.protocol, self.ignore_index = bins, protocol, ignore_index
-        self.keep_worst, self.backoff, self.output_dir = keep_worst, backoff, output_dir
+        self.backoff, self.output_dir = backoff, output_dir
         self.levels: dict[str, dict[str, Any]] = {}
 
     @property
@@ -127,14 +115,14 @@ class HierarchyMetric(TallyMetric):
             if self.backoff:
                 backoff = backoff + BackoffCounts.of(tile) if backoff else BackoffCounts.of(tile)
 
-        statistics, path, worst = counter.statistics(), str(sample.get('img_path', '')), []
-        if (confusion := statistics[0].confusion).any():
-            image = Pictured(float(100 * confusion.trace() / confusion.sum()), path)
-            rivals = [rival for part in self.results for t in part.values() for rival in t.worst]
-            if sum(rival <= image for rival in rivals) < self.keep_worst:
-                image.glimpses.extend(take_glimpses(logits, labels, self.ignore_index))
-                worst.append(image)
-        self.keep(path, Tally(1, statistics, backoff, worst, self.keep_worst))
+        statistics = counter.statistics()
+        confusion = statistics[0].confusion
+        self.keep(
+            str(sample.get('img_path', '')),
+            Tally(1, statistics, backoff),
+            float(100 * confusion.trace() / confusion.sum()) if confusion.any() else None,
+            lambda: take_glimpses(logits, labels, self.ignore_index),
+        )
 
     def conclude(self, total: Tally) -> dict[str, float]:
         """Log the per-class tables, and return the scores."""

@@ -81,7 +81,12 @@ class Hierarchy:
 
     @classmethod
     def guess(cls, classes: Sequence[str]) -> Hierarchy:
-        """The preset that has exactly these classes, or else a tree without groups."""
+        """The preset that has exactly these classes, or else a tree without groups.
+
+        If names repeat, as in some large vocabularies, each gets its class's index.
+        """
+        if len(set(map(name_key, classes))) < len(classes):
+            return cls.flat(f'{name} ({index})' for index, name in enumerate(classes))
         for tree in map(cls.load, _PRESETS):
             if set(map(name_key, tree.classes)) == set(map(name_key, classes)):
                 return tree.for_classes(classes)

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import colormaps
-from PIL import Image, ImageOps
+from PIL import Image
 
 from mmseg_hyp.evaluation.glimpses import Glimpse
+from mmseg_hyp.inputs import read_rgb
 
 if TYPE_CHECKING:
-    from mmseg_hyp.evaluation.metric import Pictured
+    from mmseg_hyp.engine.tallies import Pictured
 
 #: Told apart with any colour vision.
 OUTCOME_COLOURS = {'wrong': (213, 94, 0), 'right': (222, 235, 247), 'void': (0, 0, 0)}
@@ -31,18 +32,17 @@ def save_panels(
     entries = []
     for rank, image in enumerate(images, 1):
         levels = {}
-        for level, glimpse in enumerate(image.glimpses):
+        for level, glimpse in enumerate(image.content):
             panels = paint_panels(glimpse, colours[level])
             levels[f'L{level}'] = {
                 name: save(panel, f'{rank}_L{level}_{name}.png') for name, panel in panels.items()
             }
-        with Image.open(image.path) as photo:
-            small = ImageOps.exif_transpose(photo).convert('RGB').resize(panels['label'].size)
+        photo = Image.fromarray(read_rgb(Path(image.path), upright=True))
         entries.append(
             {
                 'path': image.path,
-                'accuracy': image.accuracy,
-                'picture': save(small, f'{rank}.jpg'),
+                'accuracy': image.merit,
+                'picture': save(photo.resize(panels['label'].size), f'{rank}.jpg'),
                 'levels': levels,
             }
         )

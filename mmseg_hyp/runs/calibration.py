@@ -50,7 +50,7 @@ def calibrate(run: Pass, out: Path, accuracy: float | None = None) -> str:
     lines = [
         f'Temperature {temperature:.3f}, from {count:,} labels of {len(run.dataset)} images '
         f'({run.name}). On those, with NLL in nats and the errors in percent:',
-        _comparison(samples, temperature, run.dataset.metainfo.get('unlabelled_classes', ())),
+        _comparison(samples, temperature, run.unlabelled),
     ]
     if accuracy is not None:
         tiles = samples['L'].tiles(temperature)

@@ -1,4 +1,4 @@
-"""Finding a config, and changing it as the command-line flags ask."""
+"""Finding a config, and its parts."""
 
 import difflib
 from collections.abc import Mapping, MutableMapping
@@ -9,7 +9,7 @@ from mmengine import Config
 
 import mmseg_hyp
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.settings import nodes
+from mmseg_hyp.settings import datasets_in, type_name
 
 
 def shipped_configs() -> Path:
@@ -73,7 +73,7 @@ def require(config: Config, purpose: str, *keys: str) -> None:
 def datasets_of(config: Config, phase: str) -> list[MutableMapping[str, Any]]:
     """The settings of the datasets behind one data loader, without their wrappers."""
     loader = config.get(f'{phase}_dataloader') or {}
-    return [node for node in nodes(loader.get('dataset')) if 'pipeline' in node]
+    return datasets_in(loader.get('dataset'))
 
 
 def add_hook(config: Config, **hook: Any) -> None:
@@ -84,5 +84,4 @@ def add_hook(config: Config, **hook: Any) -> None:
 
 def dataset_name(settings: Mapping[str, Any]) -> str:
     """The name that a dataset's type has on the command line and in results."""
-    kind = settings['type']
-    return getattr(kind, '__name__', str(kind)).removesuffix('Dataset').lower()
+    return type_name(settings['type']).removesuffix('Dataset').lower()

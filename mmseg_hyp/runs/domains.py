@@ -1,9 +1,7 @@
 """The datasets that a test scores one by one."""
 
-import hashlib
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from mmengine import Config
@@ -14,7 +12,7 @@ from mmseg_hyp.datasets.folder import own_tree
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.rbc.stereo import datasets as stereo_datasets
 from mmseg_hyp.runs.configs import dataset_name, datasets_of
-from mmseg_hyp.settings import task_of
+from mmseg_hyp.settings import nodes, task_of
 
 #: Each domain's name, and the settings of its dataset.
 Domains = dict[str, dict[str, Any]]
@@ -32,6 +30,17 @@ def dataset_class(name: str, task: str = 'segmentation') -> Any:
 def own_domain(config: Config) -> Domains:
     """The config's own test set."""
     return {dataset_name(datasets_of(config, 'test')[0]): dict(config.test_dataloader.dataset)}
+
+
+def choose_domains(config: Config, arguments: Sequence[str], data_root: str | None) -> Domains:
+    """Those that ``arguments`` name, or else the config's own. ``data_root`` must serve one."""
+    if not arguments:
+        return own_domain(config)
+    domains = parse_domains(arguments, config)
+    if data_root and all(domain['data_root'] != data_root for domain in domains.values()):
+        (own,) = own_domain(config)
+        raise InputError(f'--data-root is for {own} only: give other folders as NAME=DIR')
+    return domains
 
 
 def parse_domains(arguments: Sequence[str], config: Config) -> Domains:
@@ -56,12 +65,19 @@ def parse_domains(arguments: Sequence[str], config: Config) -> Domains:
         default = own.get('data_root') if kind.lower() in own_domain(config) else None
         root = folder or default or f'data/{kind.lower()}'
         domains[name] = dict(shared, type=kind, data_root=root, subset=subset, split=split)
-        if kind == 'Folder' and own.get('hierarchy') and not own_tree(root):
-            domains[name]['hierarchy'] = own['hierarchy']
+    if own.get('hierarchy'):
+        name_folders_by(domains, own['hierarchy'])
     for name, settings in domains.items():
         if settings['subset'] and (whole := name.partition('/')[0]) in domains:
             raise InputError(f'{whole} scores {name} too: give only one of the two')
     return domains
+
+
+def name_folders_by(datasets: Any, hierarchy: str) -> None:
+    """Give a tree to each ``Folder`` that has none. Its own must stay: ids may follow its order."""
+    for dataset in nodes(datasets):
+        if dataset.get('type') == 'Folder' and not own_tree(dataset['data_root']):
+            dataset.setdefault('hierarchy', hierarchy)
 
 
 def build_datasets(domains: Domains) -> dict[str, Any]:
@@ -75,15 +91,3 @@ def build_datasets(domains: Domains) -> dict[str, Any]:
     if problems:
         raise InputError('\n'.join(problems))
     return datasets
-
-
-def describe(dataset: Any) -> dict[str, Any]:
-    """What a results file says about a dataset. Its ``fingerprint`` changes with its files."""
-    digest = hashlib.sha256()
-    for index in range(len(dataset)):
-        info = dataset.get_data_info(index)
-        files = [Path(info[key]) for key in ('img_path', 'seg_map_path') if key in info]
-        stats = [file.stat() for file in files if file.is_file()]
-        digest.update(repr((info, [(stat.st_size, stat.st_mtime_ns) for stat in stats])).encode())
-    own = getattr(dataset, 'description', {})
-    return {'images': len(dataset), 'fingerprint': digest.hexdigest(), **own}

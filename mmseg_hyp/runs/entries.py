@@ -5,25 +5,57 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mmengine import Config, dist
+from mmengine.runner import Runner
 from PIL import Image
 
 from mmseg_hyp.colours import node_colours
+from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.evaluation.metric import HierarchyMetric
 from mmseg_hyp.evaluation.scores import flat_metrics
 from mmseg_hyp.rbc.horizon.metric import HorizonMetric
 from mmseg_hyp.rbc.stereo.metric import StereoMetric
 from mmseg_hyp.reporting.horizon_pictures import draw_horizon
 from mmseg_hyp.reporting.panels import save_panels
+from mmseg_hyp.reporting.results import slug
 from mmseg_hyp.reporting.stereo_pictures import draw_stereo
+from mmseg_hyp.settings import nodes
 
 #: Images shown for each domain in the report.
-WORST_IMAGES = 3
+_WORST_IMAGES = 3
+_DETAILS: dict[str, dict[str, Any]] = {
+    'HierarchyMetric': {'keep_worst': _WORST_IMAGES, 'backoff': True},
+    'StereoMetric': {'keep_worst': _WORST_IMAGES},
+}
 #: Of the thresholds that are counted, every so many are drawn.
 _CURVE_STRIDE = 10
 Entry = dict[str, Any]
 
 
-def details(metric: Any, dataset: Any, folder: Path, base: Path) -> tuple[Entry, dict[str, Entry]]:
+def ask_for_details(config: Config) -> None:
+    """Have the metrics keep what the report shows, which a validation has no use for."""
+    for metric in nodes(config.test_evaluator):
+        for key, value in _DETAILS.get(str(metric.get('type')), {}).items():
+            metric.setdefault(key, value)
+
+
+def entries_of(runner: Runner, name: str, entry: Entry) -> dict[str, Entry]:
+    """The entries of the domain that has just run: its own, and one for each subset."""
+    entries = {name: entry}
+    folder = Path(runner.log_dir, 'pictures', slug(name))
+    for metric in runner.test_evaluator.metrics if dist.is_main_process() else ():
+        fields, subsets = _details(
+            metric, runner.test_dataloader.dataset, folder, Path(runner.work_dir)
+        )
+        entry.update(fields)
+        if isinstance(metric, HierarchyMetric) and metric.backoff:
+            entry.update(_reached(metric, guard_of(runner).loaded))
+        entries.update({f'{name}/{key}': {'part_of': name, **own} for key, own in subsets.items()})
+    return entries
+
+
+def _details(metric: Any, dataset: Any, folder: Path, base: Path) -> tuple[Entry, dict[str, Entry]]:
     """Return more fields for a domain that was just scored, and an entry for each of its subsets.
 
     Pictures go into ``folder``, and are named by their paths below ``base``.
@@ -61,12 +93,20 @@ def _segmentation(
                 'levels': levels,
             }
     total = metric.total
-    fields = {'levels': metric.levels, 'worst': save_panels(total.worst, colours, folder, base)}
+    fields = {'levels': metric.levels, 'worst': save_panels(metric.worst, colours, folder, base)}
     if total.backoff:
         accuracy, specificity = (part[::_CURVE_STRIDE].tolist() for part in total.backoff.curve())
         curve = {'x_label': 'specificity', 'x': specificity, 'series': {'accuracy': accuracy}}
         fields['curves'] = {'Back-off, at every threshold': {**curve, 'from_zero': False}}
     return fields, subsets
+
+
+def _reached(metric: HierarchyMetric, stamp: dict[str, Any]) -> Entry:
+    """What the checkpoint's back-off threshold gives, if it was fitted under this tree."""
+    threshold, card = stamp.get('calibration', {}).get('threshold'), Card.stored(stamp)
+    if threshold is None or not card or card.hierarchy.ancestors != metric.hierarchy.ancestors:
+        return {}
+    return {'backoff': metric.total.backoff.at(threshold)}
 
 
 def _horizons(
@@ -101,13 +141,12 @@ def _horizons(
 
 
 def _disparities(metric: StereoMetric, dataset: Any, folder: Path, base: Path) -> Entry:
-    total = metric.total
-    examples = [
-        _example(f'{own.path}: EPE {error:.2f}', draw_stereo(own), folder / f'{rank}.jpg', base)
-        for rank, (error, own) in enumerate(total.worst, 1)
-    ]
+    examples = []
+    for rank, pair in enumerate(metric.worst, 1):
+        caption = f'{pair.path}: EPE {-pair.merit:.2f}'
+        examples.append(_example(caption, draw_stereo(pair.content), folder / f'{rank}.jpg', base))
     left_out = getattr(dataset, 'description', {}).get('left_out', {})
-    left_out = {**left_out, 'pairs_without_a_valid_pixel': total.unscored}
+    left_out = {**left_out, 'pairs_without_a_valid_pixel': metric.total.unscored}
     return {'curves': metric.curves(), 'examples': examples, 'left_out': left_out}
 
 

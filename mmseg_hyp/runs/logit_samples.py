@@ -31,7 +31,7 @@ def _drawn(reservoir: Reservoir) -> list[torch.Tensor]:
 
 
 def _segmentation(run: Pass) -> dict[str, Sample]:
-    tree, void = run.card.hierarchy, getattr(run.dataset, 'ignore_index', 255)
+    tree, void = run.card.hierarchy, run.void
     reservoir = Reservoir(_VALUES // sum(tree.sizes))
     for sample in run.predictions():
         logits, labels = logits_of(sample, tree), labels_of(sample)

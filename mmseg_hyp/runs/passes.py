@@ -15,11 +15,12 @@ from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.deployment.loading import load_model
 from mmseg_hyp.engine.checkpoints import read_checkpoint, stamp_of
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import dataset_name, datasets_of, require
 from mmseg_hyp.runs.domains import build_datasets, parse_domains
-from mmseg_hyp.runs.switches import fill_in_classes, use_hierarchy
-from mmseg_hyp.settings import forget_pretrained, nodes
+from mmseg_hyp.runs.trees import fill_in_classes, use_hierarchy
+from mmseg_hyp.settings import model_of
 
 
 class Pass:
@@ -32,6 +33,10 @@ class Pass:
         domain: Another dataset, as ``NAME[/SUBSET][:SPLIT][=DIR]``.
         device: By default a GPU, if there is one.
         hierarchy: By default the tree in the checkpoint, or else the config's.
+
+    Attributes:
+        void: The label of pixels that have no class.
+        unlabelled: The classes that this dataset's labels cannot contain.
     """
 
     def __init__(
@@ -60,16 +65,15 @@ class Pass:
         require_sound([self.dataset], logging.getLogger(__name__))
 
         self.card = Card.of(config.to_dict(), self.dataset.metainfo)
-        if not hierarchy and (stored := Card.stored(stamp_of(self.checkpoint))):
+        classes = self.dataset.metainfo.get('classes')
+        if hierarchy:
+            tree = Hierarchy.load(hierarchy).for_classes(classes)
+            self.card = dataclasses.replace(self.card, branches=[*map(list, tree.branches)])
+        elif stored := Card.stored(stamp_of(self.checkpoint)):
             self.card = dataclasses.replace(self.card, branches=stored.branches)
-        model = config.model
-        if config.get('data_preprocessor'):
-            model.setdefault('data_preprocessor', config.data_preprocessor)
-        for part in nodes(model):
-            forget_pretrained(part)
-        self.model = load_model(
-            model, self.checkpoint, self.dataset.metainfo.get('classes'), device
-        )
+        self.void: int = getattr(self.dataset, 'ignore_index', 255)
+        self.unlabelled = self.dataset.metainfo.get('unlabelled_classes', ())
+        self.model = load_model(model_of(config), self.checkpoint, classes, device)
         self._loader = {
             **config.test_dataloader,
             'dataset': self.dataset,

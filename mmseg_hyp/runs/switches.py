@@ -1,111 +1,57 @@
-"""What flags, and the data, change in a config."""
-
-from collections.abc import MutableMapping
-from typing import Any
+"""What the commands' flags change in a config."""
 
 from mmengine import Config
-from mmengine.evaluator import Evaluator
-from mmengine.registry import init_default_scope
-from mmengine.runner import Runner
-from mmseg.registry import DATASETS
 
-from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
-from mmseg_hyp.datasets.folder import own_tree
-from mmseg_hyp.engine.wrappers import unwrapped
+from mmseg_hyp.datasets.base import BY_NAME
+from mmseg_hyp.engine.speed import mixed_precision
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.metric import HierarchyMetric
-from mmseg_hyp.models.coarse import predict_coarsely
-from mmseg_hyp.runs.configs import add_hook, dataset_name, datasets_of, require
+from mmseg_hyp.runs.configs import add_hook, datasets_of, require
 from mmseg_hyp.runs.domains import Domains
+from mmseg_hyp.runs.trees import hierarchy_metrics
 from mmseg_hyp.settings import nodes, task_of
 
-_PHASES = ('train', 'val', 'test')
-#: The preset for each of MMSegmentation's datasets that has one.
-_PRESETS = {'pascalvoc': 'voc', 'ade20k': 'ade20k'}
+_METRICS_WITH_PROTOCOLS = ('HierarchyMetric', 'HorizonMetric')
 
 
-def use_hierarchy(config: Config, hierarchy: str, phase: str = 'test') -> None:
-    """Score under this tree, adding a ``HierarchyMetric`` to a config that has none.
-
-    A ``Folder`` without a tree takes it too. So does an HSSN head, whose checkpoint must then have
-    been trained under it.
-    """
-    if task_of(config.model) != 'segmentation':
-        raise InputError('--hierarchy is for segmentation models')
-    key = f'{phase}_evaluator'
-    if config.get(key) and not hierarchy_metrics(config, phase):
-        others = config[key]
-        others = others.get('metrics', others) if isinstance(others, dict) else others
-        others = others if isinstance(others, list | tuple) else [others]
-        config[key] = [*others, dict(type='HierarchyMetric')]
-    for metric in hierarchy_metrics(config, phase):
-        metric['hierarchy'] = hierarchy
-    name_folders_by(datasets_of(config, phase), hierarchy)
-    for head in _hssn_heads(config):
-        head['hierarchy'] = hierarchy
+def wrapper_type(config: Config) -> str | None:
+    """``None`` where there are several optimisers, each with a wrapper of its own."""
+    settings = config.optim_wrapper
+    return settings.get('type', 'OptimWrapper') if 'optimizer' in settings else None
 
 
-def name_folders_by(datasets: Any, hierarchy: str) -> None:
-    """Give a tree to each ``Folder`` that has none. Its own must stay: ids may follow its order."""
-    for dataset in nodes(datasets):
-        if dataset.get('type') == 'Folder' and not own_tree(dataset['data_root']):
-            dataset.setdefault('hierarchy', hierarchy)
+def set_precision(config: Config, amp: bool | None) -> None:
+    """Choose the optimiser's wrapper, which holds the precision; by default, for the hardware."""
+    kind, fast = wrapper_type(config), mixed_precision()
+    if kind == 'OptimWrapper' and (amp or (amp is None and fast is not None)):
+        config.optim_wrapper.update(type='AmpOptimWrapper', **(fast or {}))
+    elif kind == 'AmpOptimWrapper' and amp is False:
+        config.optim_wrapper.type = 'OptimWrapper'
+        for key in ('dtype', 'loss_scale', 'use_fsdp'):
+            config.optim_wrapper.pop(key, None)
+    elif amp and kind != 'AmpOptimWrapper':
+        raise InputError(f'--amp needs optim_wrapper.type to be OptimWrapper, got {kind!r}')
 
 
-def train_under(config: Config, hierarchy: str) -> None:
-    """Make this the tree of every part of a training, and of the config that it saves."""
-    for phase in _PHASES:
-        use_hierarchy(config, hierarchy, phase)
+def use_amp(config: Config) -> None:
+    """Test in mixed precision."""
+    config.test_cfg.update(type=config.test_cfg.get('type', 'TestLoop'), fp16=True)
 
 
-def implied_hierarchy(config: Config, domains: Domains) -> str | None:
-    """The preset that suits a config without a ``HierarchyMetric``, such as a stock one."""
-    datasets = [node for node in nodes(domains) if 'pipeline' in node]
-    streets = {name for name, kind in BY_NAME.items() if issubclass(kind, StreetScenes)}
-    presets = {**dict.fromkeys(streets, 'cityscapes'), **_PRESETS}
-    found = {None if own.get('metainfo') else presets.get(dataset_name(own)) for own in datasets}
-    return found.pop() if len(found) == 1 and not hierarchy_metrics(config) else None
-
-
-def fill_in_classes(config: Config, phase: str, domains: Domains | None = None) -> None:
-    """Take from the dataset what the config leaves as ``None``: its classes and their tree."""
-    parts = [*nodes(config.model), *(m for p in _PHASES for m in hierarchy_metrics(config, p))]
-    for head in _hssn_heads(config):
-        head.setdefault('classes', None)
-        head.setdefault('hierarchy', None)
-    keys = ('num_classes', 'classes', 'hierarchy')
-    blanks = [(part, key) for part in parts for key in keys if part.get(key, '') is None]
-    if not blanks:
-        return
-    init_default_scope(config.default_scope)
-    chosen = [node for node in nodes(domains) if 'pipeline' in node] or datasets_of(config, phase)
-    dataset = DATASETS.build({**chosen[0], 'lazy_init': True})
-    classes = list(dataset.metainfo['classes'])
-    known = dict(zip(keys, (len(classes), classes, getattr(dataset, 'tree', None)), strict=True))
-    for part, key in blanks:
-        if known[key] is None:
-            raise InputError(f'{part["type"]} needs a class tree: give --hierarchy')
-        part[key] = known[key]
-
-
-def hierarchy_metrics(config: Config, phase: str = 'test') -> list[MutableMapping[str, Any]]:
-    metrics = nodes(config.get(f'{phase}_evaluator'))
-    return [node for node in metrics if node.get('type') == 'HierarchyMetric']
-
-
-def _hssn_heads(config: Config) -> list[MutableMapping[str, Any]]:
-    return [part for part in nodes(config.model) if part.get('type') == 'HSSNHead']
-
-
-def score_coarsely(runner: Runner, evaluator: Evaluator) -> None:
-    """Spare the full-size logits, if nothing that would read them takes part in this run."""
-    foreign = any(
-        getattr(hook, 'draw', False) or not type(hook).__module__.startswith(('mmengine', 'mmseg'))
-        for hook in runner.hooks
-    )
-    ours = all(type(metric) is HierarchyMetric for metric in evaluator.metrics)
-    if ours and not foreign and 'module' not in runner.cfg.model:
-        predict_coarsely(unwrapped(runner.model))
+def set_protocol(config: Config, domains: Domains, protocol: str | None) -> str:
+    """Give the datasets and the metrics one protocol, by default the config's, and return it."""
+    metrics = [m for m in nodes(config.test_evaluator) if m.get('type') in _METRICS_WITH_PROTOCOLS]
+    parts = metrics + [part for part in nodes(domains) if str(part.get('type')).lower() in BY_NAME]
+    stated = (part['protocol'] for part in parts if 'protocol' in part)
+    protocol = protocol or next(stated, 'standard')
+    if protocol != 'standard' and not metrics:
+        raise InputError(
+            "the paper's stereo code is not published, so it has no protocol"
+            if task_of(config.model) == 'stereo'
+            else '--protocol needs a HierarchyMetric in test_evaluator: add --hierarchy'
+        )
+    for part in parts:
+        part['protocol'] = protocol
+    return protocol
 
 
 def use_tta(config: Config) -> None:

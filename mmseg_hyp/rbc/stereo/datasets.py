@@ -14,8 +14,9 @@ from mmseg.registry import DATASETS, TRANSFORMS
 
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.files import unique_depth
+from mmseg_hyp.inputs import read_rgb
 from mmseg_hyp.rbc.stereo import layouts
-from mmseg_hyp.rbc.stereo.files import check_sizes, read_disparity, read_views
+from mmseg_hyp.rbc.stereo.files import check_sizes, read_disparity
 from mmseg_hyp.rbc.stereo.layouts import Pair
 from mmseg_hyp.rbc.stereo.scenes import draw_pair
 
@@ -121,8 +122,9 @@ class StereoDataset(BaseDataset):
     def load_pair(self, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """Both views as RGB (2, H, W, 3), and the disparities (H, W)."""
         pair = info['pair']
-        check_sizes(pair.left, pair.disparity)
-        return read_views(pair.left, pair.right), read_disparity(pair.disparity, pair.scale)
+        check_sizes(pair.left, pair.right, pair.disparity)
+        views = np.stack([read_rgb(pair.left), read_rgb(pair.right)])
+        return views, read_disparity(pair.disparity, pair.scale)
 
     def prepare_data(self, idx: int) -> Any:
         info = self.get_data_info(idx)

@@ -1,4 +1,4 @@
-"""Reading disparity maps and the two views."""
+"""Reading disparity maps, and the sizes of a pair's files."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import open_image, read_rgb, reading
+from mmseg_hyp.inputs import open_image, read_grey, reading
 
 #: The data starts after one line end. Its first bytes can look like more white space.
 _PFM_HEADER = re.compile(rb'P([Ff])\s+(\d+)\s+(\d+)\s+(\S+)[ \t]*\r?\n')
@@ -65,20 +65,9 @@ def _read_pfm(path: Path) -> np.ndarray:
 
 
 def _read_png(path: Path) -> tuple[np.ndarray, int | None]:
-    with open_image(path) as image:
-        stored = np.asarray(image)
-    if stored.ndim == 3:
-        if stored.shape[2] > 2 and (stored[..., 1:3] != stored[..., :1]).any():
-            raise InputError('is a colour picture: use the grey PNG or the PFM of the disparities')
-        stored = stored[..., 0]
+    stored = read_grey(path)
     values = np.where(stored > 0, stored, np.nan).astype(np.float32)
     return values, _SIXTEEN_BIT_SCALE if stored.itemsize > 1 else None
-
-
-def read_views(left: Path, right: Path) -> np.ndarray:
-    """Return both views as RGB, (2, H, W, 3)."""
-    check_sizes(left, right)
-    return np.stack([read_rgb(left), read_rgb(right)])
 
 
 def check_sizes(*paths: Path) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.inputs import is_litter
 
 #: Folders between the root and the files, at most. It ends a loop of links too.
 _DEEPEST = 9
@@ -39,8 +40,8 @@ def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
     """Each folder with its files, in order, and without the litter of archivers."""
     for folder, below, files in os.walk(root, followlinks=True):
         deep = len(Path(folder).parts) - len(root.parts) >= _DEEPEST
-        below[:] = sorted(n for n in below if n[0] != '.' and n != '__MACOSX' and not deep)
-        yield Path(folder), sorted(name for name in files if name[0] != '.')
+        below[:] = sorted(n for n in below if not (deep or is_litter(n)))
+        yield Path(folder), sorted(name for name in files if not is_litter(name))
 
 
 def scene_flow_pairs(root: Path, test: bool) -> dict[str, list[Pair]]:

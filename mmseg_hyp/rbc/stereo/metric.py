@@ -73,18 +73,16 @@ class Errors:
 
 @dataclass(frozen=True)
 class StereoTally:
-    """What is kept of some pairs. ``worst`` holds those of largest EPE, ``room`` at most."""
+    """What is kept of some pairs. ``unscored`` counts those without a valid pixel."""
 
     pixels: Errors
     edges: Errors
     unscored: int
-    worst: list[tuple[float, StereoExample]]
-    room: int
 
     def __add__(self, other: 'StereoTally') -> 'StereoTally':
-        worst = sorted(self.worst + other.worst, key=lambda own: (-own[0], own[1].path))
-        sums = (self.pixels + other.pixels, self.edges + other.edges)
-        return StereoTally(*sums, self.unscored + other.unscored, worst[: self.room], self.room)
+        return StereoTally(
+            self.pixels + other.pixels, self.edges + other.edges, self.unscored + other.unscored
+        )
 
 
 @METRICS.register_module()
@@ -97,6 +95,9 @@ class StereoMetric(TallyMetric):
         output_dir: Where to write each disparity map as a PFM file, if anywhere.
         keep_results: Has no effect; ``test.py --out`` passes it.
         prefix: Put before every key, as in any MMEngine metric.
+
+    Attributes:
+        worst: After ``evaluate``: pairs whose merit is minus their EPE, with a ``StereoExample``.
     """
 
     def __init__(
@@ -107,40 +108,37 @@ class StereoMetric(TallyMetric):
         keep_results: bool = False,
         prefix: str | None = None,
     ) -> None:
-        super().__init__(prefix)
+        super().__init__(keep_worst, prefix)
         if edges not in ('image', 'disparity'):
             raise InputError(f'edges must be image or disparity, got {edges!r}')
-        self.edges, self.keep_worst, self.output_dir = edges, keep_worst, output_dir
+        self.edges, self.output_dir = edges, output_dir
 
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
         for sample in data_samples:
-            maps, truth = sample['distributions'].maps(), sample['truth']
-            if self.output_dir is not None:
-                name = output_name(sample['img_path'], self.dataset_meta).with_suffix('.pfm')
-                path = Path(self.output_dir, name)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(maps['disparity'].cpu().numpy()).save(path)
-            known, bins = truth.isfinite(), sample['distributions'].scores.shape[0]
-            pixels = Errors.of(maps, truth, known, bins)
-            edges = Errors.of(maps, truth, known & self._edges_of(sample), bins)
-            errors, worst = pixels.ranked['oracle'], []
-            if errors.samples:
-                rivals = [epe for part in self.results for t in part.values() for epe, _ in t.worst]
-                if sum(rival > errors.mean for rival in rivals) < self.keep_worst:
-                    worst.append((errors.mean, StereoExample.of(sample, maps)))
-            tally = StereoTally(pixels, edges, int(not errors.samples), worst, self.keep_worst)
-            self.keep(sample['img_path'], tally)
+            self._add(sample)
 
-    def _edges_of(self, sample: Mapping[str, Any]) -> Tensor:
-        if self.edges == 'image':
-            image = sample['left'].permute(1, 2, 0).contiguous().cpu().numpy()
-            found = cv2.Canny(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), *_CANNY_THRESHOLDS)
-        else:  # beside an unknown pixel the slope is NaN, and counts as none
-            truth = _DISPARITY_GAIN * sample['truth'].cpu().numpy()
-            slopes = (np.nan_to_num(cv2.Sobel(truth, -1, x, 1 - x)) for x in (1, 0))
-            across, down = (slope.clip(-16000, 16000).astype(np.int16) for slope in slopes)
-            found = cv2.Canny(across, down, *_CANNY_THRESHOLDS)
-        return torch.from_numpy(found > 0).to(sample['truth'].device)
+    def _add(self, sample: Mapping[str, Any]) -> None:
+        maps, truth = sample['distributions'].maps(), sample['truth']
+        if self.output_dir is not None:
+            name = output_name(sample['img_path'], self.dataset_meta).with_suffix('.pfm')
+            path = Path(self.output_dir, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(maps['disparity'].cpu().numpy()).save(path)
+        known, bins = truth.isfinite(), sample['distributions'].scores.shape[0]
+        found = (
+            image_edges(sample['left'].permute(1, 2, 0).contiguous().cpu().numpy())
+            if self.edges == 'image'
+            else _disparity_edges(truth.cpu().numpy())
+        )
+        pixels = Errors.of(maps, truth, known, bins)
+        edges = Errors.of(maps, truth, known & torch.from_numpy(found).to(known), bins)
+        errors = pixels.ranked['oracle']
+        self.keep(
+            sample['img_path'],
+            StereoTally(pixels, edges, int(not errors.samples)),
+            -errors.mean if errors.samples else None,
+            lambda: StereoExample.of(sample, maps),
+        )
 
     def conclude(self, total: StereoTally) -> dict[str, float]:
         if not (scores := total.pixels.scores()):
@@ -158,3 +156,15 @@ class StereoMetric(TallyMetric):
             for name, errors in (('all pixels', self.total.pixels), ('edges', self.total.edges))
             if errors.ranked['oracle'].samples
         }
+
+
+def image_edges(image: np.ndarray) -> np.ndarray:
+    """Where RGB pixels (H, W, 3) have an edge."""
+    return cv2.Canny(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), *_CANNY_THRESHOLDS) > 0
+
+
+def _disparity_edges(truth: np.ndarray) -> np.ndarray:
+    """Beside an unknown pixel the slope is NaN, and counts as none."""
+    slopes = (np.nan_to_num(cv2.Sobel(_DISPARITY_GAIN * truth, -1, x, 1 - x)) for x in (1, 0))
+    across, down = (slope.clip(-16000, 16000).astype(np.int16) for slope in slopes)
+    return cv2.Canny(across, down, *_CANNY_THRESHOLDS) > 0

@@ -1,0 +1,62 @@
+"""MMEngine's Runner, as ``train`` and ``test`` need it."""
+
+import functools
+from typing import Any
+
+from mmengine.evaluator import Evaluator
+from mmengine.runner import Runner
+from torch import nn
+from torch.utils.data import DataLoader
+
+from mmseg_hyp.engine.schedules import fitting_schedule
+from mmseg_hyp.engine.speed import match_layouts, put_channels_last
+from mmseg_hyp.engine.watchdog import start_worker
+from mmseg_hyp.engine.wrappers import unwrapped
+from mmseg_hyp.evaluation.metric import HierarchyMetric
+from mmseg_hyp.models.coarse import predict_coarsely
+from mmseg_hyp.runs.switches import wrapper_type
+
+
+class TrainRunner(Runner):
+    """Lays out the model for its precision, and resumes under the config's schedule."""
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> Any:
+        if wrapper_type(self.cfg) == 'AmpOptimWrapper':
+            put_channels_last(model)
+        return super().wrap_model(model_wrapper_cfg, model)
+
+    @staticmethod
+    def build_dataloader(*arguments: Any, **settings: Any) -> DataLoader:
+        loader = Runner.build_dataloader(*arguments, **settings)
+        loader.worker_init_fn = functools.partial(start_worker, loader.worker_init_fn)
+        return loader
+
+    def dump_config(self) -> None:
+        """Not yet: a run that is refused must leave an earlier run's config as it is."""
+
+    def call_hook(self, fn_name: str, **arguments: Any) -> None:
+        super().call_hook(fn_name, **arguments)
+        if fn_name == 'before_train':
+            super().dump_config()
+
+    def resume(self, *arguments: Any, **settings: Any) -> None:
+        with fitting_schedule(self):
+            super().resume(*arguments, **settings)
+        if optimizer := getattr(self.optim_wrapper, 'optimizer', None):
+            match_layouts(optimizer)
+
+
+class TestRunner(Runner):
+    def dump_config(self) -> None:
+        """Leave the config that training saved in the work directory; the log has this one."""
+
+
+def score_coarsely(runner: Runner, evaluator: Evaluator) -> None:
+    """Spare the full-size logits, if nothing that would read them takes part in this run."""
+    foreign = any(
+        getattr(hook, 'draw', False) or not type(hook).__module__.startswith(('mmengine', 'mmseg'))
+        for hook in runner.hooks
+    )
+    ours = all(type(metric) is HierarchyMetric for metric in evaluator.metrics)
+    if ours and not foreign and 'module' not in runner.cfg.model:
+        predict_coarsely(unwrapped(runner.model))
