@@ -14,10 +14,11 @@ from mmseg.datasets import CityscapesDataset
 from mmseg.registry import MODELS
 from PIL import Image
 
-from benchmarks.inputs import STOCK
+from benchmarks.inputs import STOCK, tree_of
 from benchmarks.timing import Case, Cost, now
 from mmseg_hyp.demo.scenes import draw_scene
-from mmseg_hyp.runs.configs import load_config, shipped_configs
+from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.settings import shipped_configs
 
 _OURS = ('-m', 'mmseg_hyp')
 _STOCK_INFER = """
@@ -32,6 +33,7 @@ def cases(device: str) -> Iterator[Case]:
     with tempfile.TemporaryDirectory() as folder:
         yield from _tests(Path(folder), device)
         yield from _others(Path(folder), device)
+        yield from _large(Path(folder), device)
 
 
 def _run(device: str, *arguments: object, per_image: bool = False) -> Cost:
@@ -141,3 +143,28 @@ def _others(folder: Path, device: str) -> Iterator[Case]:
         for n in (2000, 200)
     )
     yield Case('`test`, 2,000 small images against 200', many, few, 10, 1.1)
+
+
+def _large(folder: Path, device: str) -> Iterator[Case]:
+    """One image of 12 megapixels, under a network so narrow that the classes' cost shows."""
+
+    def test(classes: int) -> functools.partial[Cost]:
+        root = folder / f'{classes} classes'
+        for kind, mode in (('images', 'RGB'), ('masks', 'L')):
+            (root / kind / 'test').mkdir(parents=True)
+            Image.new(mode, (4000, 3000), 1).save(root / kind / 'test/one.png')
+        tree_of(classes, 2).save(root / 'hierarchy.yaml')
+        options = {
+            'model.backbone.stem_channels': 8,
+            'model.backbone.base_channels': 8,
+            'model.decode_head.in_channels': (8, 16, 32, 64),
+            'model.decode_head.channels': 8,
+            'model.decode_head.num_classes': classes,
+        }
+        config, model = load_config('own/flat_euc_r18.py', options, str(root)), root / 'model'
+        config.dump(f'{model}.py')
+        torch.save(MODELS.build(config.model).state_dict(), f'{model}.pth')
+        flags = ('test', f'{model}.py', f'{model}.pth', '--work-dir', root)
+        return functools.partial(_run, device, *_OURS, *flags)
+
+    yield Case('`test`, an image of 3000x4000: 150 classes against 2', test(150), test(2))

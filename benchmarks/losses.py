@@ -16,14 +16,14 @@ _stock_loss = BaseDecodeHead.loss_by_feat.__wrapped__
 
 
 def cases(device: str) -> Iterator[Case]:
-    yield _case(device, 19, (512, 1024), target=0.5, memory_target=0.5)
-    yield _case(device, 2, (361, 479))
-    yield _case(device, 150, (257, 343))
-    yield _case(device, 19, (512, 1024), levels=2, target=1.5)
-    yield _case(device, 150, (257, 343), levels=5)
+    yield loss_case(device, 19, (512, 1024), target=0.5, memory_target=0.5)
+    yield loss_case(device, 2, (361, 479))
+    yield loss_case(device, 150, (257, 343))
+    yield loss_case(device, 19, (512, 1024), levels=2, target=1.5)
+    yield loss_case(device, 150, (257, 343), levels=5)
 
 
-def _case(
+def loss_case(
     device: str, classes: int, size: tuple[int, int], levels: int = 0, **targets: float
 ) -> Case:
     """With ``levels``, ours is HSSN's loss, without its triplet term on the backbone's features."""

@@ -1,10 +1,17 @@
-"""Looking into nested settings."""
+"""Where the configs are, and what their nested settings hold."""
 
 import copy
 from collections.abc import Iterator, Mapping, MutableMapping
+from pathlib import Path
 from typing import Any
 
 _TASKS = {'HorizonHead': 'horizon', 'DisparityHead': 'stereo'}
+
+
+def shipped_configs() -> Path:
+    """The folder of our own configs: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / 'configs' if (package / 'configs').is_dir() else package.parent / 'configs'
 
 
 def nodes(settings: Any) -> Iterator[MutableMapping[str, Any]]:

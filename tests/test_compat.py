@@ -123,6 +123,12 @@ def test_configs_can_inherit_from_mmsegmentations(tmp_path):
     assert Config.fromfile(path).model.decode_head.type == 'FCNHead'
 
 
+def test_configs_can_inherit_from_ours_wherever_they_are(tmp_path):
+    path = tmp_path / 'own.py'
+    path.write_text("_base_ = 'mmseg_hyp::camvid/flat_hyp_r18.py'")
+    assert Config.fromfile(path).model.decode_head.base == 'SegformerHead'
+
+
 def test_tta_logits_are_those_of_the_mean_probabilities():
     views = [
         SegDataSample(seg_logits=PixelData(data=torch.tensor(row).log().view(-1, 1, 1) + shift))

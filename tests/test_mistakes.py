@@ -6,6 +6,7 @@ import zlib
 
 import pytest
 
+from mmseg_hyp.cli import build_parser
 from mmseg_hyp.hierarchy import Hierarchy
 from tests.helpers import NARROW, TINY, command, run
 
@@ -51,6 +52,20 @@ def test_a_tree_at_the_limits_loads():
     for group in groups:
         tree = {group: tree}
     assert Hierarchy.load(tree).sizes == (2048, *[1] * 32)
+
+
+@pytest.mark.parametrize(
+    ('typed', 'value'),
+    [
+        ('mÿ runs/run (2)/a  b.pth', 'mÿ runs/run (2)/a  b.pth'),
+        ('[traffic light, sky ]', ['traffic light', 'sky']),
+        ('[(1, 2), ( 3, None )]', [(1, 2), (3, None)]),
+        (' 1e-3', 1e-3),
+    ],
+)
+def test_an_option_keeps_the_spaces_within_its_value(typed, value):
+    line = ['train', 'any.py', '--cfg-options', f'key={typed}', '--cfg-options', 'other=a b']
+    assert build_parser().parse_args(line).cfg_options == {'key': value, 'other': 'a b'}
 
 
 @pytest.mark.parametrize(

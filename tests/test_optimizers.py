@@ -88,3 +88,32 @@ def test_offsets_need_a_riemannian_optimiser_and_a_hyperbolic_head():
         build_optim_wrapper(network(), dict(PAPER, offsets=dict(type='SGD', lr=1)))
     with pytest.raises(ValueError, match='no head is hyperbolic'):
         build_optim_wrapper(nn.Linear(2, 2), PAPER)
+
+
+@pytest.mark.parametrize('settings', [dict(type='SGD', momentum=0.9), dict(type='AdamW')])
+def test_groups_with_equal_settings_step_together_and_are_stored_apart(settings, device):
+    model = nn.Sequential(*(nn.Conv2d(3, 3, 1) for _ in range(3))).to(device)
+    twin = copy.deepcopy(model)
+    rates = dict(custom_keys={'0.': dict(lr_mult=0.1)})
+    wrapper = build_optim_wrapper(
+        model, dict(optimizer=dict(settings, lr=0.1), paramwise_cfg=rates)
+    )
+    plain = getattr(torch.optim, settings['type'])(
+        [
+            {'params': [own], 'lr': 0.01 if name.startswith('0.') else 0.1}
+            for name, own in twin.named_parameters()
+        ],
+        **{key: value for key, value in settings.items() if key != 'type'},
+    )
+    counts = []
+    wrapper.optimizer.register_step_pre_hook(lambda own, *_: counts.append(len(own.param_groups)))
+    schedules = [PolyLR(own, end=5, by_epoch=False) for own in (wrapper, plain)]
+    for step in range(3):
+        wrapper.update_params(loss_of(model, step))
+        loss_of(twin, step).backward()
+        plain.step()
+        plain.zero_grad()
+        for schedule in schedules:
+            schedule.step()
+    assert counts == [2, 2, 2] and len(wrapper.optimizer.state_dict()['param_groups']) == 6
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())

@@ -54,6 +54,11 @@ def test_the_wheel_holds_the_command_the_data_and_the_configs(tmp_path, streets)
     assert (tmp_path / 'work_dirs/flat_hyp_tiny/smoke/iter_3.pth').is_file()
 
 
+def test_the_package_imports_beside_a_clone_of_its_own_name(tmp_path):
+    (tmp_path / 'mmseg_hyp').mkdir()
+    run(sys.executable, '-c', 'from mmseg_hyp import __version__', cwd=tmp_path, PYTHONPATH='')
+
+
 def test_labels_are_read_without_opencv():
     """Threads read them before workers are forked, which OpenCV's locks do not survive."""
     program = 'import sys, mmseg_hyp.datasets.samples; print("cv2" in sys.modules)'

@@ -2,14 +2,18 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from mmseg_hyp.errors import InputError
 
+#: Those within a path or a name, and not those around the items of a list.
+_INNER_SPACES = re.compile(r'(?<=[^ ,=(\[]) +(?=[^ ,=)\]])')
+
 
 class _ConfigOptions(argparse.Action):
-    """MMEngine's ``DictAction``, imported only when it is used."""
+    """MMEngine's ``DictAction``, imported when it is used, and kept from dropping inner spaces."""
 
     def __call__(
         self,
@@ -20,10 +24,19 @@ class _ConfigOptions(argparse.Action):
     ) -> None:
         from mmengine.config import DictAction
 
+        pairs = [_INNER_SPACES.sub(lambda run: '\0' * len(run[0]), pair) for pair in values]
         try:
-            DictAction(self.option_strings, self.dest)(parser, namespace, values)
+            DictAction(self.option_strings, self.dest)(parser, namespace, pairs)
         except (ValueError, AssertionError):
             parser.error(f'{option_string} takes KEY=VALUE pairs, got {" ".join(values)}')
+        options = getattr(namespace, self.dest)
+        options.update({key: _with_spaces(value) for key, value in options.items()})
+
+
+def _with_spaces(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_with_spaces, value))
+    return value.replace('\0', ' ') if isinstance(value, str) else value
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,9 +1,16 @@
-"""``_base_ = 'mmseg::...'`` finds packages through ``pkg_resources``, which setuptools dropped."""
+"""``_base_ = 'mmseg::...'`` finds packages through ``pkg_resources``, which setuptools dropped.
 
+It also knows only OpenMMLab's. ``'mmseg_hyp::...'`` now names one of our own configs.
+"""
+
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
 from mmengine.config import config
+
+from mmseg_hyp.compat._wrapping import wrap
+from mmseg_hyp.settings import shipped_configs
 
 #: MMEngine asks by distribution name.
 _MODULES = {'mmsegmentation': 'mmseg'}
@@ -12,6 +19,14 @@ _MODULES = {'mmsegmentation': 'mmseg'}
 def apply() -> None:
     config.is_installed = lambda package: _origin(package) is not None
     config.get_installed_path = lambda package: str(Path(str(_origin(package))).parent)
+    wrap(config.Config, '_get_cfg_path', _find_base)
+
+
+def _find_base(original: Callable[..., object], name: str, child: str) -> object:
+    package, _, path = name.partition('::')
+    if package == 'mmseg_hyp' and path:
+        return str(shipped_configs() / path.removeprefix('configs/')), None
+    return original(name, child)
 
 
 def _origin(package: str) -> str | None:

@@ -141,7 +141,7 @@ class LayoutDataset(BaseSegDataset):
         if not self.root.is_dir():
             raise FileNotFoundError(
                 f'there is no folder {self.root} for {type(self).__name__}: unpack '
-                f'{self.archives} there, or name another folder'
+                f'{self.archives} there, or name another folder with --data-root or as NAME=DIR'
             )
         failed = []
         for listing in self.listings(self.root, self.split, self.subset):

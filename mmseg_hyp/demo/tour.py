@@ -9,9 +9,10 @@ from mmengine.runner import Runner, find_latest_checkpoint
 from tqdm import tqdm
 
 from mmseg_hyp.demo.scenes import WEATHER, write_scenes
-from mmseg_hyp.runs.configs import load_config, shipped_configs
+from mmseg_hyp.runs.configs import load_config
 from mmseg_hyp.runs.testing import test
 from mmseg_hyp.runs.training import train
+from mmseg_hyp.settings import shipped_configs
 
 _TRAIN_SEEDS = range(300)
 _TEST_SEEDS = range(1000, 1040)

@@ -121,4 +121,6 @@ class Disparity(Prediction):
         }
 
     def _example(self) -> StereoExample:
-        return StereoExample.of(self._sample, self._maps, self.pixels)
+        example = StereoExample.of(self._sample, self._maps, self.pixels)
+        self.pixels = [(probe.x, probe.y) for probe in example.probes]  # choosing sorts the map
+        return example

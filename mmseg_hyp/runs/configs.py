@@ -7,15 +7,8 @@ from typing import Any
 
 from mmengine import Config
 
-import mmseg_hyp
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.settings import datasets_in, type_name
-
-
-def shipped_configs() -> Path:
-    """The folder of our own configs: inside the package in a wheel, beside it in a checkout."""
-    package = Path(mmseg_hyp.__file__).parent
-    return package / 'configs' if (package / 'configs').is_dir() else package.parent / 'configs'
+from mmseg_hyp.settings import datasets_in, shipped_configs, type_name
 
 
 def load_config(

@@ -16,7 +16,8 @@ from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.engine.checkpoints import new_stamp, read_checkpoint, weights_of
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.files import write_text
-from mmseg_hyp.runs.configs import load_config, shipped_configs
+from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.settings import shipped_configs
 
 #: Up to this norm of an offset, the release's second clip, which Eq. 11 lacks, never acts.
 _LARGEST_OFFSET = 0.6
