@@ -2,16 +2,19 @@
 
 import errno
 import os
+import shutil
 import signal
 import sys
 
 import pytest
 import torch
+from mmengine.evaluator import Evaluator
 from mmengine.hooks import Hook
+from mmengine.logging import MessageHub
 from mmengine.registry import HOOKS
 
 from mmseg_hyp.engine.checkpoints import read_checkpoint
-from mmseg_hyp.engine.work_dirs import sole_use
+from mmseg_hyp.engine.work_dirs import find_checkpoint, sole_use
 from tests.helpers import NARROW, REPOSITORY, TINY, command, finish, options, start
 
 SHORT = """
@@ -158,6 +161,53 @@ def test_a_failed_save_leaves_the_last_checkpoint_for_resume(train, tmp_path, ki
     assert command('train', *train('nothing'), '--resume') == 0
     assert saved(folder) == ['iter_4.pth', 'iter_6.pth']
     assert not [*folder.glob('before_*')]
+
+
+@pytest.mark.parametrize('keys', [['rising'], ['rising', 'falling']])
+def test_the_best_checkpoint_outlives_a_failed_save_and_a_resumed_copy(
+    train, tmp_path, monkeypatch, keys
+):
+    def scores(evaluator, size):
+        step = MessageHub.get_current_instance().get_info('iter')
+        return {'rising': step, 'falling': -step}
+
+    def best(folder):
+        return {name for name in saved(folder) if name.startswith('best')}
+
+    def save(checkpoint, stream, original=torch.save):
+        if 'best_rising_iter_4' in stream.name:
+            raise OSError(errno.ENOSPC, 'No space left on device')
+        original(checkpoint, stream)
+
+    monkeypatch.setattr(Evaluator, 'evaluate', scores)
+    flags = options(
+        train_cfg__val_interval=2,
+        default_hooks__checkpoint__save_best=keys,
+        default_hooks__checkpoint__rule='greater',
+    )
+    folder, early = tmp_path / 'rün 1', {f'best_{key}_iter_2.pth' for key in keys}
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, 'save', save)
+        assert command('train', *train('nothing'), *flags) == 1
+    assert best(folder) == early
+
+    copy = shutil.copytree(folder, tmp_path / 'copy')
+    assert command('train', *train('nothing', folder='copy'), '--resume', *flags) == 0
+    assert best(folder) == early
+    assert best(copy) == early - {'best_rising_iter_2.pth'} | {'best_rising_iter_6.pth'}
+
+
+def test_a_work_directory_stands_for_its_latest_best_checkpoint(tmp_path):
+    for name in (
+        'best_AUC_epoch_9',
+        'best_AUC_epoch_10',
+        'best_AUC_epoch_10_calibrated',
+        'epoch_12',
+    ):
+        (tmp_path / f'{name}.pth').touch()
+    assert find_checkpoint(tmp_path) == str(tmp_path / 'best_AUC_epoch_10.pth')
+    (tmp_path / 'best_CRPS_epoch_11.pth').touch()
+    assert find_checkpoint(tmp_path) == str(tmp_path / 'epoch_12.pth')
 
 
 def test_a_second_training_stays_out_of_a_folder_in_use(train, tmp_path):

@@ -59,13 +59,20 @@ def find_checkpoint(name: str | os.PathLike[str]) -> str:
     path = Path(name).expanduser()
     if '://' in str(name) or path.is_file():
         return str(name)
-    best = [file for file in path.glob('best_*.pth') if file.stem.rpartition('_')[2].isdigit()]
-    found = best[0] if len(best) == 1 else last_checkpoint(path)
+    found = _best_checkpoint(path) or last_checkpoint(path)
     if found is None:
         raise FileNotFoundError(
             f'there is no checkpoint {"in" if path.is_dir() else "file"} {name}'
         )
     return str(found)
+
+
+def _best_checkpoint(folder: Path) -> Path | None:
+    """The best by the run's one score. A kill can leave an earlier best beside it."""
+    names = {file: file.stem.rpartition('_') for file in folder.glob('best_*.pth')}
+    steps = {file: int(step) for file, (_, _, step) in names.items() if step.isdigit()}
+    scores = {names[file][0] for file in steps}
+    return max(steps, key=steps.__getitem__) if len(scores) == 1 else None
 
 
 def move_earlier_run(folder: Path, config_name: str) -> Path | None:
