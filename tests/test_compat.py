@@ -83,6 +83,15 @@ def test_a_checkpoint_cannot_run_code(tmp_path, place):
     assert not (tmp_path / 'made').exists()
 
 
+def test_downloads_of_one_name_are_kept_apart_and_a_failed_one_is_named(tmp_path, served):
+    for run in 'ab':
+        (tmp_path / run).mkdir()
+        torch.save({'run': run}, tmp_path / run / 'iter_8.pth')
+    assert [load(f'{served}/{run}/iter_8.pth')['run'] for run in 'aba'] == list('aba')
+    with pytest.raises(ValueError, match=r'c/iter_8\.pth could not be downloaded'):
+        load(f'{served}/c/iter_8.pth')
+
+
 def test_getattr_reaches_only_a_historys_statistics(tmp_path):
     torch.save(Attribute(), tmp_path / 'a.pth')
     with pytest.raises(ValueError, match='__init__'):

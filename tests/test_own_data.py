@@ -47,7 +47,8 @@ def test_two_oddly_named_classes_train_test_and_predict_with_any_head(tmp_path, 
     root = write(tmp_path / 'däta x', '{split}/{kind}')
     flags = ['--data-root', root, '--work-dir', tmp_path, *SMALL]
     assert command('train', f'configs/own/{method}_r18.py', '--smoke', *flags) == 0
-    assert command('test', f'configs/own/{method}_r18.py', tmp_path, *flags) == 0
+    # The results go into the work directory that stands for the checkpoint.
+    assert command('test', f'configs/own/{method}_r18.py', tmp_path, *flags[:2], *SMALL) == 0
     domain = results_in(tmp_path)['domains']['folder']
     assert (domain['split'], domain['levels']['L0']['classes']) == ('val', ['no', '1'])
 

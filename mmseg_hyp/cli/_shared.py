@@ -91,9 +91,9 @@ def pass_from(args: argparse.Namespace) -> Any:
     return Pass(config, args.checkpoint, args.phase, args.domain, args.device, args.hierarchy)
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+def add_run_arguments(parser: argparse.ArgumentParser, first_default: str = '') -> None:
     add_config_arguments(parser)
-    parser.add_argument('--work-dir', help='default: work_dirs/<config name>')
+    parser.add_argument('--work-dir', help=f'default: {first_default}work_dirs/<config name>')
     parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
     parser.add_argument(
         '--local-rank', '--local_rank', type=int, default=0, help='set by launchers'

@@ -1,4 +1,4 @@
-"""Read every file of a dataset: its layout, its pixels by class, and all its problems."""
+"""Read one split of a segmentation dataset: its layout, its pixels by class, and all its problems."""
 
 import argparse
 import json
@@ -34,7 +34,11 @@ def run(args: argparse.Namespace) -> int:
         print(f'Layout: {found.layout}')
         print(f'{found.images} usable images in the {found.split} split, {args.protocol} protocol')
         print(text_table(['class', 'pixels', '%'], rows))
-    print(f'{len(found.problems)} problem(s):' if found.problems else 'No problems.')
+    print(
+        f'{len(found.problems)} problem(s):'
+        if found.problems
+        else f'No problems in {found.split}. To check another split, give --split.'
+    )
     for problem in found.problems:
         print(f'- {problem}')
     return int(bool(found.problems))

@@ -2,11 +2,11 @@
 
 import argparse
 
-from mmseg_hyp.cli._shared import add_checkpoint, add_run_arguments, config_from
+from mmseg_hyp.cli._shared import add_checkpoint, add_run_arguments, config_from, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser)
+    add_run_arguments(parser, 'the checkpoint if that is a folder, else ')
     add_checkpoint(parser)
     parser.add_argument(
         '--domains',
@@ -40,6 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmseg_hyp.runs import configs, domains, switches, testing, trees
 
+    if not args.work_dir and user_path(args.checkpoint).is_dir():
+        args.work_dir = args.checkpoint
     config = config_from(args)
     configs.require(config, 'testing', 'model', 'test_dataloader', 'test_cfg', 'test_evaluator')
     if args.amp:

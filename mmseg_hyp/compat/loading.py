@@ -5,6 +5,7 @@ refuses, so MMEngine cannot load its own files. From a URL it loads anything, co
 routes now use ``weights_only`` with the few types that such a checkpoint needs.
 """
 
+import hashlib
 import pickle
 import re
 import struct
@@ -12,6 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.error import URLError
+from urllib.parse import urlsplit
 
 import numpy as np
 import torch
@@ -21,6 +24,8 @@ from mmengine.runner import Runner, checkpoint
 from mmseg_hyp.compat._wrapping import wrap
 from mmseg_hyp.errors import InputError
 
+#: Their file names hold a checksum, and other tools share those downloads.
+_MODEL_ZOOS = ('download.openmmlab.com', 'download.pytorch.org')
 _STATISTICS = ('min', 'max', 'mean', 'current')
 #: What torch raises on a file that is cut short, or is something else.
 _DAMAGE = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, struct.error, UnicodeError)
@@ -42,8 +47,20 @@ def load_from_local(filename: str, map_location: Any = None) -> Any:
 
 
 def _load_url(original: Callable[..., Any], url: str, **kwargs: Any) -> Any:
-    with _restricted(url, _DAMAGE):
-        return original(url, weights_only=True, **kwargs)
+    """torch keeps a download under its file name alone, which two runs' checkpoints share."""
+    parts = urlsplit(url)
+    name = Path(parts.path).name
+    if parts.hostname not in _MODEL_ZOOS:
+        name = f'{hashlib.sha256(url.encode()).hexdigest()[:8]}_{name}'
+    kept = Path(kwargs.get('model_dir') or Path(torch.hub.get_dir(), 'checkpoints'), name)
+    try:
+        with _restricted(f'{url}, kept as {kept},', _DAMAGE):
+            return original(url, weights_only=True, file_name=name, **kwargs)
+    except URLError as error:
+        raise InputError(
+            f'{url} could not be downloaded ({error.reason}). Without internet, fetch it on '
+            f'another machine and save it as {kept}'
+        ) from None
 
 
 def _without_config_code(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

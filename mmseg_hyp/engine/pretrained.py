@@ -5,14 +5,23 @@ from typing import Any
 from mmengine.runner.checkpoint import CheckpointLoader
 from torch import Tensor
 
+from mmseg_hyp.errors import InputError
+
 _SCHEME = 'hf://'
 
 
 @CheckpointLoader.register_scheme(_SCHEME)
 def load_from_huggingface(filename: str, map_location: Any = None) -> dict[str, Tensor]:
     """Fetch a repository's ``model.safetensors``, or take it from the Hub's local cache."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
     from safetensors.torch import load_file
 
-    path = hf_hub_download(filename.removeprefix(_SCHEME), 'model.safetensors')
+    name = filename.removeprefix(_SCHEME)
+    try:
+        path = hf_hub_download(name, 'model.safetensors')
+    except FileNotFoundError:  # the Hub is out of reach, and the cache lacks it
+        raise InputError(
+            f'{filename} could not be downloaded: run `hf download {name}` on another machine, and '
+            f'copy its cache to {constants.HF_HUB_CACHE}'
+        ) from None
     return load_file(path, device=str(map_location or 'cpu'))
