@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.pages import publish, run, train_and_test
+from benchmarks.pages import folder_of, publish, run, train_and_test
 from mmseg_hyp.cli import main as command
 from mmseg_hyp.reporting import results
 from mmseg_hyp.reproduction.comparison import formatted
@@ -120,7 +120,11 @@ def calibrated(method: str, work_dir: Path) -> Iterator[dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('data', type=Path, help='the folder of camvid, mapillary and bdd100k')
+    parser.add_argument(
+        'data',
+        type=folder_of('camvid', 'mapillary', 'bdd100k'),
+        help='the folder of camvid, mapillary and bdd100k',
+    )
     parser.add_argument('--work-dir', type=Path, default=Path('work_dirs/camvid_tables'))
     args = parser.parse_args()
     runs = {

@@ -1,15 +1,27 @@
 """Running the commands behind the results page, and writing its tables."""
 
+import argparse
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from mmseg_hyp.reporting import results
 from mmseg_hyp.reporting.markup import markdown_table
 
 _PAGE = Path(__file__).resolve().parents[1] / 'docs/results.md'
+
+
+def folder_of(*names: str) -> Callable[[str], Path]:
+    """An argument's type: a folder that holds these datasets. Nothing trains before it is known."""
+
+    def checked(text: str) -> Path:
+        if missing := [name for name in names if not Path(text, name).is_dir()]:
+            raise argparse.ArgumentTypeError(f'{text} lacks {", ".join(missing)}')
+        return Path(text)
+
+    return checked
 
 
 def run(*arguments: object) -> None:

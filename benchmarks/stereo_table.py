@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 import mmseg_hyp.plugin  # noqa: F401
-from benchmarks.pages import publish, train_and_test
+from benchmarks.pages import folder_of, publish, train_and_test
 from mmseg_hyp import rbc
 from mmseg_hyp.rbc.stereo.datasets import BY_NAME, PackPair
 from mmseg_hyp.rbc.stereo.metric import image_edges
@@ -70,7 +70,11 @@ def _carried(found: np.ndarray) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('data', type=Path, help='the folder of kitti2015, middlebury and sceneflow')
+    parser.add_argument(
+        'data',
+        type=folder_of('kitti2015', 'middlebury', 'sceneflow'),
+        help='the folder of kitti2015, middlebury and sceneflow',
+    )
     parser.add_argument('--work-dir', type=Path, default=Path('work_dirs/stereo_table'))
     args = parser.parse_args()
 

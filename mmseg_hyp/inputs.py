@@ -1,5 +1,6 @@
 """Reading users' files, with errors that name them."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,10 +46,18 @@ def open_image(path: Path) -> ImageFile.ImageFile:
     try:
         return Image.open(path)
     except Image.DecompressionBombError:
-        limit = 2e-6 * (Image.MAX_IMAGE_PIXELS or 0)
-        raise InputError(
-            f'is past the limit of {limit:.0f} megapixels: cut it into tiles'
-        ) from None
+        raise _past_the_limit() from None
+
+
+def check_size(width: int, height: int) -> None:
+    """Hold a size that Pillow does not see to its limit. Use it within ``reading``."""
+    if width * height > 2 * (Image.MAX_IMAGE_PIXELS or math.inf):
+        raise _past_the_limit()
+
+
+def _past_the_limit() -> InputError:
+    limit = 2e-6 * (Image.MAX_IMAGE_PIXELS or 0)
+    return InputError(f'is past the limit of {limit:.0f} megapixels: cut it into tiles')
 
 
 def read_rgb(path: Path, upright: bool = False) -> np.ndarray:

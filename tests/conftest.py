@@ -65,3 +65,11 @@ def stereo_checkpoint(tmp_path_factory):
     )
     assert command('train', NARROW, '--work-dir', folder, *short) == 0
     return folder / 'iter_8.pth'
+
+
+@pytest.fixture
+def plain(tmp_path):
+    from tests.helpers import PLAIN
+
+    (tmp_path / 'plain.py').write_text(PLAIN)
+    return tmp_path / 'plain.py'

@@ -16,6 +16,14 @@ NARROW = REPOSITORY / 'configs/stereo/planes_narrow.py'
 CLASSES = get_classes('cityscapes')
 #: Real samples, whose licences keep them out of the repository.
 SAMPLES = Path(os.environ.get('MMSEG_HYP_SAMPLES', REPOSITORY.parent / 'shared/data'))
+#: Without augmentation, a step depends only on the order of the data.
+PLAIN = f"""
+_base_ = {str(TINY)!r}
+train_dataloader = dict(batch_sampler=dict(total=2), dataset=dict(pipeline=_base_.test_pipeline))
+train_cfg = dict(max_iters=6)
+default_hooks = dict(checkpoint=dict(interval=2, max_keep_ckpts=-1))
+randomness = dict(seed=None)
+"""
 
 
 def real(name):

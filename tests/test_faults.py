@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 import sys
@@ -15,7 +16,7 @@ from mmengine.registry import HOOKS
 
 from mmseg_hyp.engine.checkpoints import read_checkpoint
 from mmseg_hyp.engine.work_dirs import find_checkpoint, sole_use
-from tests.helpers import NARROW, REPOSITORY, TINY, command, finish, options, start
+from tests.helpers import NARROW, REPOSITORY, TINY, command, finish, free_port, options, start
 
 SHORT = """
 custom_imports = dict(imports=['mmseg_hyp.plugin', 'tests.test_faults'])
@@ -38,7 +39,7 @@ optim_wrapper = dict(offsets=None, normals=None)
 """,
     'stereo': f"""
 _base_ = {str(NARROW)!r}
-train_dataloader = dict(batch_sampler=dict(total=2), dataset=dict(count=8, size=(16, 48)))
+train_dataloader = dict(batch_sampler=dict(total=2), dataset=dict(count=6, size=(16, 48)))
 train_cfg = dict(_delete_=True, type='EpochBasedTrainLoop', max_epochs=2)
 val_cfg, val_dataloader, val_evaluator = None, None, None
 randomness = dict(seed=3)
@@ -63,6 +64,9 @@ class Fault(Hook):
 
     def term(self, runner, batch):
         os.kill(os.getpid(), signal.SIGTERM)
+
+    def infinite_statistics(self, runner, batch):
+        runner.model.decode_head.convs[0].bn.running_var.fill_(torch.inf)
 
     def term_all(self, runner, batch):
         os.system('kill -TERM 0')  # as a scheduler does: from outside, to the workers too
@@ -96,14 +100,19 @@ class Fault(Hook):
 
 @pytest.fixture
 def train(tmp_path, streets):
-    """The arguments of a training of six or eight steps, in ``tmp_path / folder``."""
+    """The arguments of a training of six steps, in ``tmp_path / folder``."""
 
     def arguments(kind, task='flat', folder='rün 1'):
         config = tmp_path / f'{task} {kind}.py'
         config.write_text(
             f"{CONFIGS[task]}{SHORT}custom_hooks = [dict(type='Fault', kind={kind!r})]"
         )
-        return [config, '--data-root', streets, '--work-dir', tmp_path / folder]
+        return [
+            config,
+            *['--data-root', streets] * (task != 'stereo'),
+            '--work-dir',
+            tmp_path / folder,
+        ]
 
     return arguments
 
@@ -219,9 +228,10 @@ def test_a_second_training_stays_out_of_a_folder_in_use(train, tmp_path):
     assert saved(folder) == ['iter_4.pth', 'iter_6.pth']
 
 
-def test_a_non_finite_loss_stops_the_run_before_its_checkpoint(train, tmp_path, capsys):
-    assert command('train', *train('nan')) == 1
-    assert 'not finite at iteration 4' in capsys.readouterr().err
+@pytest.mark.parametrize('kind', ['nan', 'infinite_statistics'])
+def test_what_is_not_finite_stops_the_run_before_its_checkpoint(train, tmp_path, kind, capsys):
+    assert command('train', *train(kind)) == 1
+    assert re.search('not finite (at|after) iteration 4', capsys.readouterr().err)
     assert saved(tmp_path / 'rün 1') == ['iter_2.pth']
 
 
@@ -235,3 +245,16 @@ def test_a_void_batch_on_one_rank_harms_none(train, tmp_path, task):
 def test_a_dead_rank_ends_the_job(train):
     status, output = outcome(launch(*train('kill'), ranks=2))
     assert status and 'rank 1 ended with SIGKILL' in output and 'Traceback' not in output
+
+
+def test_nodes_that_see_different_checkpoints_do_not_resume(train, tmp_path):
+    assert command('train', *train('nothing', folder='0'), *options(train_cfg__max_iters=2)) == 0
+    port, nodes = free_port(), []
+    for rank in '01':
+        config, *flags = train('nothing', folder=rank)
+        line = [REPOSITORY / 'tools/dist_train.sh', config, 1, '--resume', *flags]
+        nodes.append(
+            start(*line, NNODES='2', NODE_RANK=rank, PORT=port, PYTHONPATH=str(REPOSITORY))
+        )
+    statuses, outputs = zip(*map(outcome, nodes), strict=True)
+    assert all(statuses) and 'must see the same work directory' in outputs[0]

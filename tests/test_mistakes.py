@@ -7,7 +7,9 @@ import zlib
 import pytest
 
 from mmseg_hyp.cli import build_parser
+from mmseg_hyp.datasets.labels import PolygonLabel
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.rbc.stereo import read_disparity
 from tests.helpers import NARROW, TINY, command, run
 
 #: In 2 GB more than the imports take.
@@ -46,6 +48,15 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
     assert all(cause in line for cause, line in zip(causes, lines, strict=True))
 
 
+def test_polygons_and_disparities_have_the_limit_of_an_image(tmp_path):
+    (tmp_path / 'a.json').write_text('{"imgWidth": 20000, "imgHeight": 20000, "objects": []}')
+    with pytest.raises(ValueError, match=r'a\.json is past the limit'):
+        PolygonLabel(tmp_path / 'a.json', table=None).read()
+    (tmp_path / 'a.pfm').write_text('Pf\n20000 20000\n-1\n')
+    with pytest.raises(ValueError, match=r'a\.pfm is past the limit'):
+        read_disparity(tmp_path / 'a.pfm')
+
+
 def test_a_tree_at_the_limits_loads():
     groups = [f'group {depth}' for depth in range(32)]
     tree = [str(leaf) for leaf in range(2048)]
@@ -74,6 +85,10 @@ def test_an_option_keeps_the_spaces_within_its_value(typed, value):
         ('train TINY --cfg-options model.backbone.depth=7', 'invalid depth'),
         ('train TINY --cfg-options model.decode_head.typo=1', 'typo'),
         ('train TINY --hierarchy voc --data-root STREETS', "unknown class 'aeroplane'"),
+        ('train TINY --cfg-options trian_cfg.max_iters=1', 'is it train_cfg?'),
+        ('train NARROW --data-root STREETS', 'generates its data'),
+        ('train TINY --data-root STREETS --cfg-options model.decode_head.num_classes=20', 'is 20'),
+        ('train TINY --smoke --work-dir RUN', 'holds a real run'),
         ('train NARROW --hierarchy voc', 'for segmentation models'),
         ('train configs/own/hssn_r18.py', 'hierarchy.yaml'),
         ('test NARROW STEREO --domains cityscapes', 'choose from kitti2012'),
@@ -91,6 +106,7 @@ def test_an_option_keeps_the_spaces_within_its_value(typed, value):
         ('infer TRAINED STREETS --device abacus', 'cannot be used'),
         ('infer STEREO STREETS', '--right'),
         ('export STEREO', 'segmentation and horizon'),
+        ('convert_checkpoint cdn TRAINED new.py', 'would be the config'),
         ('convert_checkpoint cdn TRAINED new.pth', 'not a cdn release'),
         (
             'analyze embeddings TINY TRAINED --data-root STREETS --classes raod',
@@ -111,6 +127,7 @@ def test_a_mistake_ends_in_a_short_message(
     paths = dict(
         TINY=TINY, NARROW=NARROW, TRAINED=trained, STEREO=stereo_checkpoint, STREETS=streets
     )
+    paths['RUN'] = trained.parent
     assert command(*(paths.get(word, word) for word in line.split())) == 1
     error = capsys.readouterr().err
     assert message in error and 'Traceback' not in error and len(error) < 2000

@@ -8,6 +8,7 @@ from PIL import Image
 from mmseg_hyp import Predictor
 from mmseg_hyp.datasets.folder import Folder
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.runs.survey import survey
 from tests.helpers import command, options, results_in
 
 SMALL = options(
@@ -132,3 +133,20 @@ def test_splits_under_their_longer_names_are_not_mixed(tmp_path):
     ):
         (tmp_path / kind / old).rename(tmp_path / kind / new)
     assert [len(Folder(tmp_path, split)) for split in ('train', 'val')] == [9, 9]
+
+
+def test_every_domain_must_have_the_models_order_of_classes(tmp_path, capsys):
+    first, other = write(tmp_path / 'a'), write(tmp_path / 'b', tree='b: [1]\na: [no]\n')
+    config, flags = 'configs/own/flat_euc_r18.py', ['--work-dir', tmp_path, *SMALL]
+    assert command('train', config, '--smoke', '--data-root', first, *flags) == 0
+    domains = ['--domains', f'folder:val={first}', '--domains', f'folder:train={other}']
+    assert command('test', config, tmp_path, *domains, *flags) == 1
+    assert "folder:train has the classes ['1', 'no']" in capsys.readouterr().err
+
+
+def test_the_check_names_the_ids_as_training_does(tmp_path):
+    write(tmp_path, values=(0, 0, 1))
+    (tmp_path / 'other.yaml').write_text('all: [1, no]')
+    found = survey('folder', tmp_path, 'val', hierarchy=str(tmp_path / 'other.yaml'))
+    assert found.pixels == {'no': 3200, '1': 1600, 'ignored': 0} and not found.problems
+    assert 'unknown class' in survey('folder', tmp_path, 'val', hierarchy='voc').problems[0]

@@ -69,7 +69,7 @@ def test_pngs_need_sixteen_bits_or_a_scale(tmp_path):
         read_disparity(shallow)
 
 
-@pytest.mark.parametrize('header', ['Pf\n30000 20000\n-1\n', 'Pf\n0 0\n-1\n', 'Pf\n3 2\nx\n', ''])
+@pytest.mark.parametrize('header', ['Pf\n3000 2000\n-1\n', 'Pf\n0 0\n-1\n', 'Pf\n3 2\nx\n', ''])
 def test_a_damaged_pfm_is_named(tmp_path, header):
     with pytest.raises(ValueError, match=r'd.pfm is cut short'):
         read_disparity(write_pfm(tmp_path / 'd.pfm', header=header))
@@ -140,6 +140,9 @@ def test_middleburys_size_gives_the_scale(tmp_path):
     with pytest.raises(ValueError, match='middlebury/quarter'):
         load('middlebury', tmp_path)
     assert load('middlebury', tmp_path, subset='quarter')[0]['data_samples']['truth'][0, 0] == 3
+    write_png(tmp_path / 'cones/disp2.png', np.full((2, 450), 12, np.uint8))
+    with pytest.raises(ValueError, match='450 px wide, so it is of middlebury/quarter'):
+        load('middlebury', tmp_path, subset='full')
     for size in 'QH':
         write_pfm(tmp_path / f'training{size}/Piano/disp0GT.pfm')
     with pytest.raises(ValueError, match='several sizes'):

@@ -6,15 +6,13 @@ import mmseg
 import numpy as np
 import pytest
 import torch
-from mmengine.hooks import Hook
-from mmengine.registry import HOOKS
 from mmengine.runner.checkpoint import CheckpointLoader
 from mmseg.apis import inference_model, init_model
 from PIL import Image
 
 from mmseg_hyp import Predictor
-from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.demo.tour import run_demo
+from mmseg_hyp.runs.configs import load_config
 from tests.formats import write
 from tests.helpers import (
     CLASSES,
@@ -31,56 +29,6 @@ from tests.helpers import (
 
 load = CheckpointLoader.load_checkpoint
 STOCK_TOOLS = Path(mmseg.__file__).parent / '.mim/tools'
-#: Without augmentation, a step depends only on the order of the data.
-PLAIN = f"""
-_base_ = {str(TINY)!r}
-train_dataloader = dict(batch_sampler=dict(total=2), dataset=dict(pipeline=_base_.test_pipeline))
-train_cfg = dict(max_iters=6)
-default_hooks = dict(checkpoint=dict(interval=2, max_keep_ckpts=-1))
-randomness = dict(seed=None)
-"""
-
-
-@HOOKS.register_module()
-class PowerCut(Hook):
-    def before_train_iter(self, runner, batch_idx, data_batch=None):
-        if runner.iter == 3:
-            raise KeyboardInterrupt
-
-
-@pytest.fixture
-def plain(tmp_path):
-    (tmp_path / 'plain.py').write_text(PLAIN)
-    return tmp_path / 'plain.py'
-
-
-def test_a_resumed_run_equals_an_uninterrupted_one_and_replays_nothing(
-    plain, streets, tmp_path, monkeypatch
-):
-    flags = [plain, '--data-root', streets, '--work-dir', tmp_path]
-    assert command('train', *flags) == 0
-    uninterrupted = load(str(tmp_path / 'iter_6.pth'))['state_dict']
-    (tmp_path / 'iter_6.pth').unlink()
-    (tmp_path / 'last_checkpoint').write_text(str(tmp_path / 'iter_4.pth'))
-
-    reads, read = [], Sample.read_label
-    monkeypatch.setattr('mmseg_hyp.runs.training.require_sound', lambda *_: None)
-    monkeypatch.setattr(Sample, 'read_label', lambda self: reads.append(self.image) or read(self))
-    assert command('train', *flags, '--resume') == 0
-    torch.testing.assert_close(load(str(tmp_path / 'iter_6.pth'))['state_dict'], uninterrupted)
-    assert sum('train' in path.parts for path in reads) == 2 * 2
-
-
-def test_an_interrupted_run_resumes_with_workers_and_amp(plain, streets, tmp_path):
-    flags = [plain, '--data-root', streets, '--work-dir', tmp_path, '--amp']
-    plain.write_text(PLAIN + 'train_dataloader.update(num_workers=1, persistent_workers=True)\n')
-    cut = tmp_path / 'cut.py'
-    cut.write_text("_base_ = 'plain.py'\ncustom_hooks = [dict(type='PowerCut')]")
-    assert command('train', cut, *flags[1:]) == 130
-    assert [path.name for path in tmp_path.glob('*.pth')] == ['iter_2.pth']
-    assert command('train', *flags, '--resume') == 0
-    optimizers = load(str(tmp_path / 'iter_6.pth'))['optimizer']['optimizers']
-    assert all(1 < state['step'] <= 6 for part in optimizers for state in part['state'].values())
 
 
 @pytest.mark.parametrize('method', ['flat_euc', 'flat_hyp', 'hssn'])
@@ -194,43 +142,41 @@ def test_the_papers_model_trains_through_nccl_with_amp(streets, tmp_path, method
     assert all(tensor.isfinite().all() for tensor in state.values())
 
 
-def test_resume_prefers_the_runs_own_checkpoint_to_the_one_that_started_it(
-    plain, streets, trained, tmp_path
-):
-    flags = [plain, '--data-root', streets, '--work-dir', tmp_path, *options(load_from=trained)]
-    assert command('train', *flags, 'train_cfg.max_iters=2') == 0
-    assert command('train', '--resume', *flags, 'train_cfg.max_iters=4') == 0
-    assert sorted(path.name for path in tmp_path.glob('*.pth')) == ['iter_2.pth', 'iter_4.pth']
+def test_the_manuals_config_trains_a_stock_model_on_unconverted_data(streets, tmp_path):
+    page = (REPOSITORY / 'docs/models.md').read_text()
+    (tmp_path / 'own.py').write_text(page.split('```')[1].removeprefix('python'))
+    flags = ['--data-root', streets, '--work-dir', tmp_path / 'run', '--smoke']
+    flags += options(
+        model__backbone__base_channels=2,
+        model__decode_head__in_channels=(8, 16, 32, 64),
+        model__decode_head__channels=8,
+        model__auxiliary_head__in_channels=32,
+    )
+    assert command('train', tmp_path / 'own.py', *flags) == 0
+    assert 'decode_head.conv_seg.offsets' in load(str(tmp_path / 'run/iter_3.pth'))['state_dict']
+
+
+def test_a_dataset_without_a_split_is_not_trained_on_its_reported_one(tmp_path):
+    loader = "dict(dataset=dict(type='CamVid', pipeline=[]))"
+    (tmp_path / 'own.py').write_text(
+        '\n'.join(f'{phase}_dataloader = {loader}' for phase in ('train', 'val'))
+    )
+    config = load_config(tmp_path / 'own.py')
+    assert config.train_dataloader.dataset.split == 'train'
+    assert config.val_dataloader.dataset.split == 'val'
+
+
+def test_weights_of_which_none_fits_do_not_start_a_training(streets, tmp_path, capsys):
+    torch.save({'model': {'weight': torch.ones(1)}}, tmp_path / 'iter_1.pth')
+    flags = ['--data-root', streets, '--work-dir', tmp_path / 'run', *options(load_from=tmp_path)]
+    assert command('train', TINY, *flags) == 1
+    assert "none of this model's weights" in capsys.readouterr().err
 
 
 def test_a_head_with_too_few_classes_is_refused(streets, tmp_path, capsys):
     flags = ['--data-root', streets, '--work-dir', tmp_path]
     assert command('train', TINY, *flags, *options(model__decode_head__num_classes=5)) == 1
     assert 'num_classes is 5' in capsys.readouterr().err
-
-
-def test_resume_without_an_own_checkpoint_only_starts_from_load_from(
-    plain, streets, trained, tmp_path
-):
-    flags = [plain, '--data-root', streets, '--work-dir', tmp_path, *options(load_from=trained)]
-    assert command('train', '--resume', *flags, 'train_cfg.max_iters=2') == 0
-    assert [path.name for path in tmp_path.glob('*.pth')] == ['iter_2.pth']
-
-
-def test_a_lengthened_run_follows_the_longer_schedule(plain, streets, tmp_path):
-    flags = [plain, '--data-root', streets, '--work-dir']
-    assert command('train', *flags, tmp_path / 'whole') == 0
-    assert command('train', *flags, tmp_path, *options(train_cfg__max_iters=2)) == 0
-    assert command('train', *flags, tmp_path, '--resume', *options(train_cfg__max_iters=6)) == 0
-    rates = [
-        [
-            group['lr']
-            for part in load(str(folder / 'iter_4.pth'))['optimizer']['optimizers']
-            for group in part['param_groups']
-        ]
-        for folder in (tmp_path, tmp_path / 'whole')
-    ]
-    assert rates[0] == pytest.approx(rates[1]) and min(rates[0]) > 0
 
 
 def test_a_refused_run_leaves_the_saved_config(streets, tmp_path):

@@ -56,7 +56,9 @@ def _find(name: str, paths: Sequence[Path]) -> int:
     found = [at for at, path in enumerate(paths) if name in (path.stem, path.name, str(path))]
     found = found or [at for at, path in enumerate(paths) if path.name.startswith(name)]
     if len(found) != 1:
-        raise InputError(f'{len(found)} images match {name!r}; one of them all is {paths[0]}')
+        raise InputError(
+            f'{len(found)} images match {name!r}: name one of the dataset, such as {paths[0].name}'
+        )
     return found[0]
 
 

@@ -51,6 +51,11 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_list(parser: argparse.ArgumentParser, flag: str, **settings: Any) -> None:
+    """A flag that takes several values, and adds to them if it is given again."""
+    parser.add_argument(flag, nargs='+', action='extend', default=[], **settings)
+
+
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('checkpoint', help='a file, a URL, or a work directory')
 
@@ -113,5 +118,6 @@ def config_from(args: argparse.Namespace) -> Any:
         args.launcher = 'pytorch'  # or each rank would run alone, over the others' files
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     config = load_config(args.config, args.cfg_options, args.data_root)
-    config.update(launcher=args.launcher, work_dir=str(choose_work_dir(config, args.work_dir)))
+    folder = choose_work_dir(config, args.work_dir or (args.cfg_options or {}).get('work_dir'))
+    config.update(launcher=args.launcher, work_dir=str(folder))
     return config

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from mmseg_hyp.cli._shared import add_pass_arguments, pass_from, user_path
+from mmseg_hyp.cli._shared import add_list, add_pass_arguments, pass_from, user_path
 
 _OUT = 'work_dirs/analysis'
 
@@ -23,18 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         return study
 
     study = add('embeddings', 'norms (Table 3) and the variation of distances (Fig. 5, 6)')
-    study.add_argument('--classes', nargs='+', default=[], help='to draw; default: the two largest')
-    study.add_argument(
-        '--beside', nargs='+', type=user_path, default=[], metavar='DIR', help='draw these too'
-    )
+    add_list(study, '--classes', help='to draw; default: the two largest')
+    add_list(study, '--beside', type=user_path, metavar='DIR', help='draw these too')
     study = add('parent_bias', 'the spread of Level 1 scores over shuffled trees')
     study.add_argument('--trees', type=int, default=100, help='default: %(default)s')
     study = add('planes', 'hyperplanes against gyroplanes, in a 2-D model (Fig. 1)')
-    study.add_argument('--classes', nargs='+', default=[], help='default: the five largest')
+    add_list(study, '--classes', help='default: the five largest')
     study = add('compare', 'several models side by side (Fig. 4, 8 to 13)')
-    study.add_argument('--beside', nargs='+', default=[], metavar='CHECKPOINT', help='more models')
-    study.add_argument('--names', nargs='+', help='a title for each model; default: its path')
-    study.add_argument('--images', nargs='+', default=[], help='file names, or their starts')
+    add_list(study, '--beside', metavar='CHECKPOINT', help='more models')
+    add_list(study, '--names', help='a title for each model; default: its path')
+    add_list(study, '--images', help='file names, or their starts')
     study.add_argument('--level', type=int, default=1, help='default: %(default)s')
     study = add('hierarchy', 'a drawing of a tree (Fig. 2a, 7)', of_model=False)
     study.add_argument('tree', help='a preset or a YAML file')

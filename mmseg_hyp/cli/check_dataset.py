@@ -1,4 +1,4 @@
-"""Read one split of a segmentation dataset: its layout, its pixels by class, and all its problems."""
+"""Read one split of a segmentation dataset: its layout, pixels by class and problems."""
 
 import argparse
 import json

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from mmseg_hyp.cli._shared import add_checkpoint, add_device
+from mmseg_hyp.cli._shared import add_checkpoint, add_device, add_list
 
 
 def pixel(text: str) -> tuple[int, int]:
@@ -19,12 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--threshold', type=float, help='back off below this probability; default: the fitted one'
     )
-    parser.add_argument(
-        '--right', nargs='+', default=[], help='stereo: the right image or folder of each input'
-    )
-    parser.add_argument(
-        '--pixels', nargs='+', type=pixel, default=[], metavar='X,Y', help='stereo: show these'
-    )
+    add_list(parser, '--right', help='stereo: the right image or folder of each input')
+    add_list(parser, '--pixels', type=pixel, metavar='X,Y', help='stereo: show these')
     parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
     add_device(parser)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mmseg_hyp.cli._shared import user_path
+from mmseg_hyp.cli._shared import add_list, user_path
 from mmseg_hyp.errors import InputError
 
 
@@ -18,9 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument('--list', action='store_true', help='name every table and figure')
     parser.add_argument('--run', dest='execute', action='store_true', help='run the commands too')
     parser.add_argument('--smoke', action='store_true', help='run briefly, on generated data')
-    parser.add_argument(
-        '--data', nargs='+', default=[], metavar='NAME=DIR', help='default: data/NAME for each'
-    )
+    add_list(parser, '--data', metavar='NAME=DIR', help='default: data/NAME for each')
     parser.add_argument('--seeds', type=int, help='default: as many as the paper has')
     parser.add_argument('--gpus', type=int, default=1, help='for each training and test')
     parser.add_argument(

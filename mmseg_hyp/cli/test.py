@@ -2,17 +2,21 @@
 
 import argparse
 
-from mmseg_hyp.cli._shared import add_checkpoint, add_run_arguments, config_from, user_path
+from mmseg_hyp.cli._shared import (
+    add_checkpoint,
+    add_list,
+    add_run_arguments,
+    config_from,
+    user_path,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser, 'the checkpoint if that is a folder, else ')
     add_checkpoint(parser)
-    parser.add_argument(
+    add_list(
+        parser,
         '--domains',
-        nargs='+',
-        action='extend',
-        default=[],
         metavar='NAME[/SUBSET][:SPLIT][=DIR]',
         help="the datasets to score, in place of the config's; DIR is data/NAME by default",
     )
@@ -24,10 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--hierarchy', help='score the levels of this preset or YAML file')
     parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
     parser.add_argument('--tta', action='store_true', help='average over scales and flips')
-    parser.add_argument(
+    add_list(
+        parser,
         '--ensemble',
-        nargs='+',
-        default=[],
         metavar='CHECKPOINT',
         help='average with these checkpoints too (horizon models)',
     )

@@ -51,6 +51,7 @@ def _run_rest_of_epoch(original: Callable[..., Any], loop: EpochBasedTrainLoop) 
         if sampler is not None and hasattr(sampler, 'set_epoch'):
             sampler.set_epoch(loop.epoch)
         vars(rest).update(batch_sampler=list(loader.batch_sampler)[done:], persistent_workers=False)
+        vars(rest)['sampler'] = sampler  # where DistSamplerSeedHook looks first
     original(loop)
     loop.dataloader = loader
 

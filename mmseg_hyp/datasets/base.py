@@ -187,7 +187,9 @@ class LayoutDataset(BaseSegDataset):
             cure = f'{name} does not publish its test labels: use the val split.'
         else:
             cure = f'Unpack {self.archives} into this folder.'
-            if own:
+            if self.split in own:
+                cure += f' Or leave out {self.subset}: other subsets are here.'
+            elif own:
                 cure += f' Or use a split that is here: {", ".join(own)}.'
         held = some([entry.name for entry in entries(self.root)], 8) or 'nothing'
         return (

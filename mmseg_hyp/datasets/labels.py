@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from mmseg_hyp.datasets.label_tables import IGNORED, LabelTable, runs
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import open_image, read_grey, reading
+from mmseg_hyp.inputs import check_size, open_image, read_grey, reading
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class PolygonLabel(IdLabel):
     def read(self) -> np.ndarray:
         with reading(self.path):
             size, polygons = self._parse()
+            check_size(*size)
             canvas = Image.new('L', size, IGNORED)
             draw = ImageDraw.Draw(canvas)
             for name, points in polygons:

@@ -1,5 +1,6 @@
 """A trained model, ready to predict, without a Runner."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,8 @@ def load_model(
     device: str | None = None,
 ) -> Any:
     """Build a model and fill it. By default it runs on a GPU, if there is one."""
-    with DefaultScope.overwrite_default_scope('mmseg'):
+    with DefaultScope.overwrite_default_scope('mmseg'), warnings.catch_warnings():
+        warnings.filterwarnings('ignore', '.*(build_loss|avg_non_ignore)')  # nothing is trained
         model = revert_sync_batchnorm(MODELS.build(settings))
     require_fit(model, checkpoint, classes)
     model.load_state_dict(weights_of(checkpoint), strict=False)

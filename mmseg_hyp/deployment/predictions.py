@@ -47,13 +47,18 @@ class Horizon(Prediction):
 
     Attributes:
         image: RGB, (H, W, 3).
-        result: Its ``probs`` are (2, K), for alpha and rho.
+        result: The line and its distributions, in the model's square.
         edges: (2, K + 1). Those of rho are shares of the image's short side.
     """
 
     image: np.ndarray
     result: LineResult
     edges: np.ndarray
+
+    @property
+    def probs(self) -> np.ndarray:
+        """(2, K), for alpha and rho."""
+        return self.result.probs
 
     @property
     def line(self) -> tuple[float, float]:
@@ -67,7 +72,7 @@ class Horizon(Prediction):
 
     def summary(self) -> dict[str, Any]:
         units = (1, min(self.image.shape[:2]))
-        parts = zip(PARAMETERS, self.line, self.result.probs, self.edges, units, strict=True)
+        parts = zip(PARAMETERS, self.line, self.probs, self.edges, units, strict=True)
         return {
             name: {
                 'value': value,

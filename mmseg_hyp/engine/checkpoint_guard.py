@@ -4,12 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mmengine.dist import is_main_process
-from mmengine.hooks import Hook
+from mmengine.dist import all_gather_object, is_main_process
+from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
-from mmseg_hyp.engine.checkpoints import class_problems, new_stamp, require_fit, stamp_of
+from mmseg_hyp.engine.checkpoints import (
+    class_problems,
+    new_stamp,
+    require_fit,
+    stamp_of,
+    weights_of,
+)
 from mmseg_hyp.engine.work_dirs import FINISHED, move_earlier_run
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
@@ -19,7 +25,7 @@ from mmseg_hyp.errors import InputError
 class CheckpointGuard(Hook):
     """Checks a checkpoint that is tested or resumed, where MMEngine would only warn.
 
-    A checkpoint that merely starts a training (``load_from``) need not fit.
+    A checkpoint that merely starts a training (``load_from``) need fit only in part.
 
     Args:
         testing: The run is a test.
@@ -43,16 +49,30 @@ class CheckpointGuard(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         self.loaded = stamp_of(checkpoint)
         if not (self.testing or runner._resume):
+            if weights_of(checkpoint).keys().isdisjoint(unwrapped(runner.model).state_dict()):
+                raise InputError("load_from has none of this model's weights under their names")
             return
         if not self.testing and self.loaded.get('smoke', False) != self.smoke:
             raise InputError('a smoke run and a real one cannot resume each other: drop --resume')
+        if not self.testing and 'optimizer' not in checkpoint:
+            raise InputError(
+                'the checkpoint has no optimiser state, as best and calibrated ones have none: '
+                'start from it with load_from, without --resume'
+            )
         loader = runner.test_dataloader if self.testing else runner.train_dataloader
         require_fit(unwrapped(runner.model), checkpoint, _classes(loader), self.testing)
 
     def before_train(self, runner: Runner) -> None:
+        if len(steps := {*all_gather_object(runner.iter)}) > 1:
+            raise InputError(
+                f'the ranks would resume at different steps, {sorted(steps)}: every node must see '
+                'the same work directory'
+            )
         if classes := _classes(runner.train_dataloader):
             count = getattr(unwrapped(runner.model), 'num_classes', len(classes))
-            if count < len(classes):
+            metrics = runner.val_evaluator.metrics if runner.val_loop else ()
+            exact = any(hasattr(metric, 'hierarchy') for metric in metrics)
+            if count < len(classes) or (exact and count > len(classes)):
                 raise InputError(f'num_classes is {count}, but the dataset has {len(classes)}')
             for module in runner.model.modules():
                 tree = getattr(module, 'hierarchy', None)
@@ -61,13 +81,19 @@ class CheckpointGuard(Hook):
                         f"the head's classes must be the dataset's, in order: {classes}"
                     )
         if is_main_process():
-            folder = Path(runner.work_dir)
-            for leftover in folder.glob('.*.pth.*.partial'):  # from a kill during a save
-                leftover.unlink()
-            (folder / FINISHED).unlink(missing_ok=True)
-            config_name = Path(runner.cfg.filename or '').name
-            if runner.iter == 0 and (earlier := move_earlier_run(folder, config_name)):
-                runner.logger.warning(f'The checkpoints of an earlier run were moved to {earlier}')
+            _prepare_folders(runner)
+
+
+def _prepare_folders(runner: Runner) -> None:
+    work_dir = Path(runner.work_dir)
+    (work_dir / FINISHED).unlink(missing_ok=True)
+    stores = (hook.out_dir for hook in runner.hooks if isinstance(hook, CheckpointHook))
+    for folder in (work_dir, *(Path(store, work_dir.name) for store in stores if store)):
+        for leftover in folder.glob('.*.pth.*.partial'):  # from a kill during a save
+            leftover.unlink()
+        start = {'iter': runner.iter, 'epoch': runner.epoch}
+        if earlier := move_earlier_run(folder, Path(runner.cfg.filename or '').name, start):
+            runner.logger.warning(f'The checkpoints of an earlier run were moved to {earlier}')
 
 
 def _classes(loader: Any) -> Sequence[str] | None:

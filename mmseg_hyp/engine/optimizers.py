@@ -1,7 +1,7 @@
 """Riemannian steps for points on a manifold, torch's for the rest, behind one optimiser."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import geoopt
 from mmengine.registry import OPTIMIZERS
@@ -56,7 +56,7 @@ def with_gyroplane_optimizers(
     main: Optimizer,
     model: nn.Module,
     offsets: Mapping[str, Any] | None = None,
-    normals: Mapping[str, Any] | None = None,
+    normals: Mapping[str, Any] | Literal[False] | None = None,
 ) -> Optimizer:
     """Take a model's gyroplanes out of ``main`` and give them their own optimisers.
 
@@ -65,7 +65,7 @@ def with_gyroplane_optimizers(
         model: The model.
         offsets: Settings of a ``RiemannianSGD`` or ``RiemannianAdam``. By default, the one that
             resembles ``main``, at a hundredth of its rate.
-        normals: Settings of any registered optimiser; with ``{}``, the normals stay in ``main``.
+        normals: Settings of any registered optimiser; with ``False``, the normals stay in ``main``.
             By default they do, unless that is a kind of Adam: then Adam at 50 times its rate.
     """
     planes = [
@@ -78,6 +78,9 @@ def with_gyroplane_optimizers(
             raise InputError('optim_wrapper sets offsets or normals, but no head is hyperbolic')
         return main
 
+    for key, given in (('offsets', offsets), ('normals', normals)):
+        if given and not isinstance(given, Mapping):
+            raise InputError(f"optim_wrapper.{key} takes an optimiser's settings, got {given!r}")
     settings = dict(offsets or _resembling(main))
     kind = settings.pop('type', None)
     if kind not in _RIEMANNIAN:

@@ -1,30 +1,34 @@
-"""Resuming a run whose length has changed."""
+"""Resuming a run whose length or rates have changed."""
 
 import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from mmengine.runner import Runner
+
+_STATED = ('lr', 'weight_decay', 'momentum')
 
 
 @contextmanager
 def fitting_schedule(runner: Runner) -> Iterator[None]:
-    """Around a resume: if the configured schedule ends elsewhere than the stored one, follow it.
+    """Around a resume: if the config has another length or other rates now, follow it.
 
-    The stored one would keep its old end, and a longer run would go on at a rate of zero.
+    The stored ones would stay, and a longer run would go on at a rate of zero.
     """
     schedulers = runner.param_schedulers if isinstance(runner.param_schedulers, list) else []
-    fresh = [copy.deepcopy(own.state_dict()) for own in schedulers]
-    values = [[*map(_settings, own.optimizer.param_groups)] for own in schedulers]
+    states = [copy.deepcopy(own.state_dict()) for own in schedulers]
+    firsts = [{**group, 'params': None} for group in _groups(runner)]
     yield
-    if all(own.end == state['end'] for own, state in zip(schedulers, fresh, strict=True)):
+    ends = ([own.end for own in schedulers], [state['end'] for state in states])
+    if ends[0] == ends[1] and [*map(_stated, _groups(runner))] == [*map(_stated, firsts)]:
         return
-    runner.logger.warning('The run has another length now: its rates follow the new schedule')
-    for scheduler, state, firsts in zip(schedulers, fresh, values, strict=True):
+    runner.logger.warning("The run's length or rates have changed: it follows the new schedule")
+    for scheduler, state in zip(schedulers, states, strict=True):
         scheduler.load_state_dict(state)
-        for group, first in zip(scheduler.optimizer.param_groups, firsts, strict=True):
-            group.update(first)
+    for group, first in zip(_groups(runner), firsts, strict=True):
+        group.update(first, params=group['params'])
     with warnings.catch_warnings():
         warnings.simplefilter('ignore')  # about steps of the schedule without any of the optimiser
         for step in range(runner.iter):
@@ -33,5 +37,12 @@ def fitting_schedule(runner: Runner) -> Iterator[None]:
                     scheduler.step()
 
 
-def _settings(group: dict[str, object]) -> dict[str, object]:
-    return {key: value for key, value in group.items() if key != 'params'}
+def _groups(runner: Runner) -> list[dict[str, Any]]:
+    """Empty where there are several optimisers, each with a wrapper of its own."""
+    groups = runner.optim_wrapper.param_groups
+    return groups if isinstance(groups, list) else []
+
+
+def _stated(group: dict[str, Any]) -> list[Any]:
+    """A scheduler keeps the config's value beside the one that it changes."""
+    return [group.get(f'initial_{key}', group.get(key)) for key in _STATED]

@@ -46,8 +46,9 @@ class Watchdog(Hook):
             raise InputError(f'the loss is not finite at iteration {runner.iter + 1}. {_ADVICE}')
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        """A finite loss can still have had an infinite gradient."""
-        for name, weight in runner.model.named_parameters():
+        """A finite loss can still have had an infinite gradient, or infinite batch statistics."""
+        statistics = [own for own in runner.model.named_buffers() if '.running_' in own[0]]
+        for name, weight in (*runner.model.named_parameters(), *statistics):
             if not weight.isfinite().all():
                 iteration = checkpoint['meta']['iter']
                 raise InputError(f'{name} is not finite after iteration {iteration}. {_ADVICE}')

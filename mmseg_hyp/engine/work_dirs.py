@@ -1,15 +1,18 @@
 """The checkpoints in a work directory."""
 
 import os
+import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from mmseg_hyp.errors import InputError
 
 _POINTER = 'last_checkpoint'
+_STEP = re.compile(r'(iter|epoch)_(\d+)')
+_BEST = re.compile(r'(best_.+_)\d+\.pth')
 #: An empty file, which says that the training has reached its end.
 FINISHED = 'finished'
 #: What a test leaves there. Beside a later run's checkpoints, it would pass for their scores.
@@ -42,16 +45,19 @@ def last_checkpoint(folder: Path) -> Path | None:
     """
     pointer = folder / _POINTER
     name = Path(os.fsdecode(pointer.read_bytes()).strip()) if pointer.is_file() else Path()
-    for candidate in (folder / name.name, name):  # the second is in a CheckpointHook's out_dir
-        if candidate.is_file():
-            return candidate
-    own = [path for path in folder.glob('*_*.pth') if _is_periodic(path.stem)]
-    return max(own, key=lambda path: path.stat().st_mtime_ns, default=None)
+    if (folder / name.name).is_file():
+        return folder / name.name
+    if name.is_file() and not (name.parent / _POINTER).exists():
+        return name  # in a CheckpointHook's out_dir, and not in the folder that this is a copy of
+    latest = filter(None, (_latest(folder, f'{unit}_') for unit in ('iter', 'epoch')))
+    return max(latest, key=lambda path: path.stat().st_mtime_ns, default=None)
 
 
-def _is_periodic(stem: str) -> bool:
-    unit, _, number = stem.partition('_')
-    return unit in ('iter', 'epoch') and number.isdigit()
+def _latest(folder: Path, prefix: str) -> Path | None:
+    """The checkpoint whose name is ``prefix`` and the highest step."""
+    steps = {path: path.stem.removeprefix(prefix) for path in folder.glob('*.pth')}
+    own = [path for path, step in steps.items() if step.isdecimal() and step != path.stem]
+    return max(own, key=lambda path: int(steps[path]), default=None)
 
 
 def find_checkpoint(name: str | os.PathLike[str]) -> str:
@@ -69,15 +75,23 @@ def find_checkpoint(name: str | os.PathLike[str]) -> str:
 
 def _best_checkpoint(folder: Path) -> Path | None:
     """The best by the run's one score. A kill can leave an earlier best beside it."""
-    names = {file: file.stem.rpartition('_') for file in folder.glob('best_*.pth')}
-    steps = {file: int(step) for file, (_, _, step) in names.items() if step.isdigit()}
-    scores = {names[file][0] for file in steps}
-    return max(steps, key=steps.__getitem__) if len(scores) == 1 else None
+    names = (_BEST.fullmatch(path.name) for path in folder.glob('*.pth'))
+    prefixes = {name[1] for name in names if name}
+    return _latest(folder, prefixes.pop()) if len(prefixes) == 1 else None
 
 
-def move_earlier_run(folder: Path, config_name: str) -> Path | None:
-    """Move any checkpoints to a new subfolder, with their results and config, and return it."""
-    if not (files := [*folder.glob('*.pth')]):
+def move_earlier_run(folder: Path, config_name: str, start: Mapping[str, int]) -> Path | None:
+    """Move checkpoints to a new subfolder, with their results and config, and return it.
+
+    They are those after a run's ``start``, which has its ``'iter'`` and ``'epoch'``: all of them
+    for a new run, and for one that goes back, those that it gives up.
+    """
+
+    def is_later(file: Path) -> bool:
+        step = _STEP.search(file.stem)
+        return not start['iter'] or bool(step and int(step[2]) > start[step[1]])
+
+    if not (files := [*filter(is_later, folder.glob('*.pth'))]):
         return None
     exported = [file.with_suffix('.onnx') for file in files]
     files += filter(Path.is_file, [*exported, *(folder / name for name in (_POINTER, *_RESULTS))])

@@ -1,6 +1,6 @@
 """Checking a run's data before the run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from mmseg.datasets import BaseSegDataset
 
 from mmseg_hyp.datasets.base import BY_NAME, LayoutDataset
 from mmseg_hyp.datasets.checking import inspect
+from mmseg_hyp.engine.checkpoints import class_problems
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.runs.configs import dataset_name
 
@@ -39,6 +40,19 @@ def require_sound(datasets: list[Any], logger: Any) -> None:
         raise InputError(f'the data cannot be used:\n{_listed(faults)}')
 
 
+def require_same_classes(datasets: Mapping[str, Any]) -> None:
+    """A model's outputs mean the same on every domain, and are checked against the first."""
+    (first, wanted), *others = (
+        (name, getattr(own, 'metainfo', {}).get('classes', ())) for name, own in datasets.items()
+    )
+    for name, classes in others:
+        if any(class_problems(wanted, classes)):
+            raise InputError(
+                f'{name} has the classes {list(classes)}, but {first} has {list(wanted)}. A '
+                "folder's class_ids.csv can give them one order"
+            )
+
+
 def _missing_files(dataset: Any) -> list[str]:
     name, root = type(dataset).__name__, getattr(dataset, 'data_root', None)
     if not len(dataset):
@@ -49,7 +63,12 @@ def _missing_files(dataset: Any) -> list[str]:
     files = [info[key] for info in infos for key in ('img_path', 'seg_map_path') if key in info]
     if missing := [file for file in files if not Path(file).exists()]:
         own = dataset_name({'type': name})
-        cure = f'. To read it as it unpacks, test with --domains {own}={root}' * (own in BY_NAME)
+        cure = (
+            f'. To read it as it unpacks, test with --domains {own}={root}, or train with the '
+            f'dataset type {BY_NAME[own].__name__}, as in docs/models.md'
+            if own in BY_NAME
+            else ''
+        )
         return [f'{name} lacks {some(missing)}{cure}']
     return []
 

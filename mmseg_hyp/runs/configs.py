@@ -1,14 +1,21 @@
 """Finding a config, and its parts."""
 
 import difflib
+import inspect
 from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
 from mmengine import Config
+from mmengine.runner import Runner
 
+from mmseg_hyp.datasets.base import BY_NAME
+from mmseg_hyp.engine.work_dirs import last_checkpoint
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.settings import datasets_in, shipped_configs, type_name
+
+_GENERATED = ('Lines', 'Planes')
+_ALSO_SPLIT = ('hlw', 'planes', 'sceneflow')
 
 
 def load_config(
@@ -28,16 +35,30 @@ def load_config(
         raise InputError(
             f'{path} is not a usable config: {type(error).__name__}: {error}'
         ) from error
+    _refuse_typos(config, options or {})
     try:
         config.merge_from_dict(dict(options or {}))
     except (LookupError, TypeError) as error:
         raise InputError(f'--cfg-options does not fit {path}: {error}') from None
-    if data_root is not None:
-        for phase in ('train', 'val', 'test'):
-            for dataset in datasets_of(config, phase):
+    for phase in ('train', 'val', 'test'):
+        for dataset in datasets_of(config, phase):
+            if data_root is not None:
+                if dataset.get('type') in _GENERATED:
+                    raise InputError(f'{path} generates its data, so it takes no --data-root')
                 dataset['data_root'] = data_root
+            # Left to itself a dataset takes the split that is reported, to train on too.
+            if phase != 'test' and str(dataset.get('type')).lower() in (*BY_NAME, *_ALSO_SPLIT):
+                dataset.setdefault('split', phase)
     config.setdefault('default_scope', 'mmseg')
     return config
+
+
+def _refuse_typos(config: Config, options: Mapping[str, Any]) -> None:
+    """A new key may be for a hook of the user's own, unless it is nearly a known one."""
+    known = [*config, *inspect.signature(Runner).parameters]
+    for key in {name.partition('.')[0] for name in options} - {*known}:
+        if close := difflib.get_close_matches(key, known, n=1, cutoff=0.85):
+            raise InputError(f'--cfg-options sets {key}, which nothing reads: is it {close[0]}?')
 
 
 def _find(path: Path) -> Path:
@@ -52,9 +73,18 @@ def _find(path: Path) -> Path:
 
 
 def choose_work_dir(config: Config, flag: str | None) -> Path:
-    """The flag, else the config's own, else ``work_dirs/<config name>``."""
-    default = Path('work_dirs', Path(config.filename).stem)
-    return Path(flag or config.get('work_dir') or default).expanduser()
+    """The flag, else the config's own, else ``work_dirs/<config name>``.
+
+    A config that lies among its run's checkpoints means that folder, wherever it was at first.
+    """
+    source = Path(config.filename)
+    own = source.parent if is_saved(config) and last_checkpoint(source.parent) else None
+    return Path(flag or own or config.get('work_dir') or f'work_dirs/{source.stem}').expanduser()
+
+
+def is_saved(config: Config) -> bool:
+    """Whether a training wrote this config's file."""
+    return 'CheckpointGuard' in config.text and '_base_' not in config.text
 
 
 def require(config: Config, purpose: str, *keys: str) -> None:

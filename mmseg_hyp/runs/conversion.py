@@ -37,6 +37,8 @@ def convert(kind: str, source: str, out: Path) -> Path:
         source: The released file.
         out: A new file.
     """
+    if out.suffix == '.py':
+        raise InputError(f'{out} would be the config: name the checkpoint, such as {out.stem}.pth')
     if taken := [str(path) for path in (out, out.with_suffix('.py')) if path.exists()]:
         raise InputError(f'{some(taken)} would be overwritten: choose another name')
     weights = weights_of(read_checkpoint(source))

@@ -1,10 +1,12 @@
 """MMEngine's Runner, as ``train`` and ``test`` need it."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
+from mmengine.dist import master_only
 from mmengine.evaluator import Evaluator
-from mmengine.runner import Runner
+from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -13,12 +15,17 @@ from mmseg_hyp.engine.speed import match_layouts, put_channels_last
 from mmseg_hyp.engine.watchdog import start_worker
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.evaluation.metric import HierarchyMetric
+from mmseg_hyp.files import write_text
 from mmseg_hyp.models.coarse import predict_coarsely
+from mmseg_hyp.runs.configs import is_saved
 from mmseg_hyp.runs.switches import wrapper_type
+
+#: The iteration of the last validation, which checkpoints hold.
+_VALIDATED = 'validated_iter'
 
 
 class TrainRunner(Runner):
-    """Lays out the model for its precision, and resumes under the config's schedule."""
+    """Lays out the model for its precision, and resumes as if it had never stopped."""
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> Any:
         if wrapper_type(self.cfg) == 'AmpOptimWrapper':
@@ -35,9 +42,35 @@ class TrainRunner(Runner):
         """Not yet: a run that is refused must leave an earlier run's config as it is."""
 
     def call_hook(self, fn_name: str, **arguments: Any) -> None:
+        if fn_name == 'after_val_epoch':  # before a checkpoint is saved with it
+            self.message_hub.update_info(_VALIDATED, self.iter)
         super().call_hook(fn_name, **arguments)
         if fn_name == 'before_train':
-            super().dump_config()
+            self._save_config()
+            if self._owes_validation():
+                self.val_loop.run()
+
+    @master_only
+    def _save_config(self) -> None:
+        """Whole or not at all, and never over the file that the user wrote."""
+        source = Path(self.cfg.filename or f'{self.timestamp}.py')
+        path = Path(self.work_dir, source.name)
+        if path.resolve() == source.resolve() and not is_saved(self.cfg):
+            path = path.with_stem(f'{path.stem}_saved')
+        write_text(path, self.cfg.dump())
+
+    def _owes_validation(self) -> bool:
+        """A checkpoint precedes its step's validation, which may have found it the best."""
+        loop = self.train_loop
+        if not (self.iter and self.val_loop) or self.message_hub.get_info(_VALIDATED) == self.iter:
+            return False
+        done, last = self.iter, self.max_iters
+        if isinstance(loop, EpochBasedTrainLoop):
+            if self.iter != self.epoch * len(loop.dataloader):
+                return False
+            done, last = self.epoch, self.max_epochs
+        loop._decide_current_val_interval()
+        return done >= loop.val_begin and (done % loop.val_interval == 0 or done == last)
 
     def resume(self, *arguments: Any, **settings: Any) -> None:
         with fitting_schedule(self):

@@ -1,9 +1,14 @@
 """A smoke run: a check of a config and its data that takes seconds, and downloads nothing."""
 
+from pathlib import Path
+
 from mmengine import Config
 from mmengine.runner import Runner
 from torch.utils.data import Subset
 
+from mmseg_hyp.engine.checkpoints import read_checkpoint, stamp_of
+from mmseg_hyp.engine.work_dirs import last_checkpoint
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.runs.configs import datasets_of
 from mmseg_hyp.settings import forget_pretrained, nodes
 
@@ -12,6 +17,12 @@ _CROP = (128, 128)
 #: Batch norm after global pooling needs two.
 _BATCH = 2
 _VALIDATION_IMAGES = 3
+
+
+def refuse_real_run(folder: Path) -> None:
+    """A check must not move days of training aside, where ``--resume`` would not find them."""
+    if (last := last_checkpoint(folder)) and not stamp_of(read_checkpoint(last)).get('smoke'):
+        raise InputError(f'{folder} holds a real run: give the smoke run another --work-dir')
 
 
 def shrink(config: Config) -> None:

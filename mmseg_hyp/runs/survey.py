@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from mmseg_hyp.datasets.checking import Findings, inspect
+from mmseg_hyp.datasets.folder import own_tree
 from mmseg_hyp.datasets.label_tables import IGNORED
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.runs.domains import dataset_class
 
 
@@ -32,9 +34,11 @@ def survey(
     classes = kind.METAINFO.get('classes', ())
     if hierarchy and name.lower() != 'folder':
         raise InputError('--hierarchy is for the dataset called folder')
-    own = {'hierarchy': hierarchy} if hierarchy else {}
+    own = {'hierarchy': own_tree(folder) or hierarchy} if hierarchy else {}
     try:
         dataset = kind(folder, split, protocol, subset, **own)
+        if hierarchy:
+            Hierarchy.load(hierarchy).for_classes(dataset.metainfo['classes'])
     except (InputError, FileNotFoundError) as error:
         layout, findings = '', Findings(faults=[str(error)])
     else:

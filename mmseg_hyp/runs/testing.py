@@ -17,7 +17,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.reporting.report import PAGE, write_report
 from mmseg_hyp.reporting.summary import terminal_summary
-from mmseg_hyp.runs.checks import require_sound
+from mmseg_hyp.runs.checks import require_same_classes, require_sound
 from mmseg_hyp.runs.configs import add_hook
 from mmseg_hyp.runs.domains import Domains, build_datasets
 from mmseg_hyp.runs.entries import ask_for_details, entries_of, subsets_by_path
@@ -54,6 +54,7 @@ def test(
     ask_for_details(config)
     init_default_scope(config.default_scope)
     datasets = build_datasets(domains)
+    require_same_classes(datasets)
     config.update(load_from=checkpoint, resume=False)
     add_hook(config, type='CheckpointGuard', testing=True)
     runner = TestRunner.from_cfg(config)

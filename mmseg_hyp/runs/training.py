@@ -14,13 +14,15 @@ from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.engine.checkpoints import read_checkpoint
 from mmseg_hyp.engine.watchdog import Watchdog
-from mmseg_hyp.engine.work_dirs import FINISHED, last_checkpoint, sole_use
+from mmseg_hyp.engine.work_dirs import FINISHED, find_checkpoint, last_checkpoint, sole_use
 from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import add_hook, require
 from mmseg_hyp.runs.runners import TrainRunner, score_coarsely
-from mmseg_hyp.runs.smoke import shorten_validation, shrink
+from mmseg_hyp.runs.smoke import refuse_real_run, shorten_validation, shrink
 from mmseg_hyp.runs.switches import set_precision
 from mmseg_hyp.runs.trees import fill_in_classes
+
+_LOGGER = logging.getLogger(__name__)
 
 
 def train(
@@ -38,11 +40,15 @@ def train(
     fill_in_classes(config, 'train')
     set_precision(config, amp)
     if smoke:
+        refuse_real_run(Path(config.work_dir))
         shrink(config)
-    if config.get('resume'):
-        _choose_checkpoint(config)
+    if config.get('load_from') and Path(config.load_from).expanduser().is_dir():
+        config.load_from = find_checkpoint(config.load_from)
+    start = _choose_checkpoint(config) if config.get('resume') else config.get('load_from')
     add_hook(config, type='CheckpointGuard', smoke=smoke)
     runner = RUNNERS.build(config) if 'runner_type' in config else TrainRunner.from_cfg(config)
+    # The config is saved for later runs, which must not go back to where this one resumed.
+    runner.cfg.update(load_from=start, resume=False)
     runner.register_custom_hooks(list(hooks))
     with sole_use(Path(runner.work_dir)) if dist.is_main_process() else nullcontext():
         _run(runner, config, smoke)
@@ -66,24 +72,28 @@ def _run(runner: Runner, config: Config, smoke: bool) -> None:
         loader._iterator = None
 
 
-def _choose_checkpoint(config: Config) -> None:
+def _choose_checkpoint(config: Config) -> str | None:
     """Resume from the run's last checkpoint, unless ``load_from`` names another of its own.
 
-    One from elsewhere only started this run. MMEngine would resume from it, over the later ones.
+    One from elsewhere only started this run, and is returned. MMEngine would resume from it, over
+    the later ones.
     """
-    folder = Path(config.work_dir).resolve()
-    own = config.get('load_from') and Path(config.load_from).resolve().parent == folder
-    if not own and (last := last_checkpoint(folder)):
+    folder, named = Path(config.work_dir).resolve(), config.get('load_from')
+    own = named and Path(named).is_file() and Path(named).resolve().parent == folder
+    last = last_checkpoint(folder)
+    if last and not own:
         config.load_from = str(last)
-    elif not own and config.get('load_from'):
-        logging.getLogger(__name__).warning(
-            f'{folder} has no checkpoint yet, so a new run starts from the weights of '
-            f'{config.load_from}. To go on with that run, resume in its own folder'
-        )
+    elif not own:
+        if named:
+            _LOGGER.warning(
+                f'{folder} has no checkpoint yet, so a new run starts from the weights of '
+                f'{named}. To go on with that run, resume in its own folder'
+            )
         config.resume = False
-        return
+        return named
     # A run whose normals were in the main optimiser goes on so, whatever the default is.
-    if config.get('load_from') and 'normals' not in config.optim_wrapper:
+    if 'normals' not in config.optim_wrapper:
         state = read_checkpoint(config.load_from).get('optimizer', {})
         if len(state.get('optimizers', ())) == 2:
-            config.optim_wrapper.normals = {}
+            config.optim_wrapper.normals = False
+    return None if own else named

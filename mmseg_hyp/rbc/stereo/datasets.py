@@ -94,8 +94,8 @@ class StereoDataset(BaseDataset):
         usable = [pair for pair in pairs if pair.disparity]
         if not usable:
             raise InputError(
-                f'{self.root} has no {self.split} pairs of {self.layout} with their disparities. '
-                f'{self._other_content() or f"Expected: {self.expected}"}'
+                f'{self.root} has no pairs of {self.layout} with their disparities, in the split '
+                f'{self.split!r}. {self._other_content() or f"Expected: {self.expected}"}'
             )
         if lacking := [str(pair.left) for pair in pairs if not pair.disparity]:
             _LOGGER.warning(f'{self.root}: left out, for want of disparities: {some(lacking)}')
@@ -161,7 +161,7 @@ class KITTI2015(StereoDataset):
     """``train`` is the first 160 pairs and ``val`` the rest. ``noc`` leaves out occluded pixels."""
 
     splits, subsets, year = ('all', 'train', 'val'), ('noc',), 2015
-    expected = 'training/image_2, image_3 and disp_occ_0, from data_scene_flow.zip'
+    expected = 'training/image_2, image_3 and disp_occ_0 (or disp_noc_0), from data_scene_flow.zip'
 
     def find_pairs(self) -> list[Pair]:
         return [
@@ -179,7 +179,7 @@ class KITTI2012(KITTI2015):
     """As :class:`KITTI2015`."""
 
     year = 2012
-    expected = 'training/colored_0, colored_1 and disp_occ, from data_stereo_flow.zip'
+    expected = 'training/colored_0, colored_1 and disp_occ (or disp_noc), from data_stereo_flow.zip'
 
 
 class Middlebury(StereoDataset):

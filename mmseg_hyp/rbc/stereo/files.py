@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import open_image, read_grey, reading
+from mmseg_hyp.inputs import check_size, open_image, read_grey, reading
 
 #: The data starts after one line end. Its first bytes can look like more white space.
 _PFM_HEADER = re.compile(rb'P([Ff])\s+(\d+)\s+(\d+)\s+(\S+)[ \t]*\r?\n')
@@ -51,6 +51,7 @@ def _pfm_layout(path: Path) -> tuple[tuple[int, int, int], str, int]:
     if not header:
         raise ValueError('no PFM header')
     shape = (int(header[3]), int(header[2]), 3 if header[1] == b'F' else 1)
+    check_size(shape[1], shape[0])
     if not 0 < 4 * math.prod(shape) <= path.stat().st_size - header.end():
         raise ValueError(f'too few values for {shape[1]}x{shape[0]}')
     return shape, '<f4' if float(header[4]) < 0 else '>f4', header.end()

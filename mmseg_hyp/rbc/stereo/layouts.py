@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import is_litter
+from mmseg_hyp.inputs import is_litter, open_image, reading
 
 #: Folders between the root and the files, at most. It ends a loop of links too.
 _DEEPEST = 9
@@ -18,6 +18,8 @@ KITTI = {2012: ('colored_0', 'colored_1', 'disp_{}'), 2015: ('image_2', 'image_3
 #: Middlebury's sizes, each with the scale of its 8-bit files.
 MIDDLEBURY_SCALES = {'full': 1, 'half': 2, 'third': 3, 'quarter': 4}
 _MIDDLEBURY_FOLDERS = {'trainingF': 'full', 'trainingH': 'half', 'trainingQ': 'quarter'}
+#: Of the scenes with 8-bit files, as they are published.
+_FULL_WIDTHS = {'disp2.png': range(1800, 1801), 'disp1.png': range(1230, 1400)}
 _MIDDLEBURY_FILES = (
     ('im0.png', 'im1.png', 'disp0GT.pfm'),
     ('im0.png', 'im1.png', 'disp0.pfm'),
@@ -99,9 +101,20 @@ def middlebury_pairs(root: Path, size: str | None) -> list[Pair]:
         files = next((files for files in _MIDDLEBURY_FILES if files[2] in names), None)
         if files and (not size or own in (size, None)):
             scale = MIDDLEBURY_SCALES.get(size or '') if files[2].endswith('.png') else 1
+            if size and files[2] in _FULL_WIDTHS:
+                _check_width(folder / files[2], size)
             pairs.append(Pair(folder / files[0], folder / files[1], folder / files[2], scale))
             sizes.add(own)
     if len(sizes - {None}) > 1:
         choices = ' or '.join(f'middlebury/{own}' for own in sorted(filter(None, sizes)))
         raise InputError(f'{root} holds the same scenes at several sizes: choose {choices}')
     return pairs
+
+
+def _check_width(path: Path, size: str) -> None:
+    """Under another size's scale, every label would be off by a factor."""
+    with reading(path), open_image(path) as image:
+        full = _FULL_WIDTHS[path.name]
+        fitting = [name for name, scale in MIDDLEBURY_SCALES.items() if image.width * scale in full]
+        if fitting and size not in fitting:
+            raise InputError(f'is {image.width} px wide, so it is of middlebury/{fitting[0]}')
