@@ -95,7 +95,7 @@ def _tests(folder: Path, device: str) -> Iterator[Case]:
     )
     for network in ('deeplabv3plus_r101', 'ocrnet_hr48'):
         model = _model(f'flat_euc_{network}.py', folder)
-        stock = functools.cache(functools.partial(run, *_stock_test(data, *model)))
+        stock = functools.partial(run, *_stock_test(data, *model))
         for flags, target in (([], 0.8), (['--amp'], 0.5)):
             ours = functools.partial(
                 run, *_OURS, 'test', *model, '--data-root', data, '--work-dir', data, *flags
@@ -115,7 +115,7 @@ def _others(folder: Path, device: str) -> Iterator[Case]:
         return functools.partial(_run, device, *_OURS, *arguments)
 
     given, images = [*model, '--data-root', data], data / 'leftImg8bit/val'
-    stock = functools.cache(functools.partial(_run, device, *_stock_test(data, *model)))
+    stock = functools.partial(_run, device, *_stock_test(data, *model))
     for name, arguments in {
         'test': [*given, '--work-dir', data],
         'report': [data, '--out', data],

@@ -24,7 +24,7 @@ class Cost:
 class Case:
     """Our way and the baseline's way to do one piece of work, and the ratios that we aim for.
 
-    A contender that returns a ``Cost`` has measured itself, and runs once.
+    A contender that returns a ``Cost`` has measured itself, and runs three times at most.
     """
 
     name: str
@@ -38,7 +38,12 @@ def measure(contenders: Sequence[Callable[[], object]], repeats: int, device: st
     """Run the contenders in turn, so that a change in the machine's load falls on them all."""
     first = [_with_peak(contender, device) for contender in contenders]
     if all(isinstance(result, Cost) for result, _ in first):
-        return [result for result, _ in first]
+        rounds = [[result for result, _ in first]]
+        rounds += [[run() for run in contenders] for _ in range(min(repeats, 3) - 1)]
+        return [
+            sorted(own, key=lambda cost: cost.seconds)[len(own) // 2]
+            for own in zip(*rounds, strict=True)
+        ]
     times: list[list[float]] = [[] for _ in contenders]
     while len(times[0]) < repeats and (len(times[0]) < 2 or sum(map(sum, times)) < _PATIENCE):
         for contender, record in zip(contenders, times, strict=True):
