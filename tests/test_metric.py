@@ -154,6 +154,17 @@ def test_nan_logits_are_refused():
         score([broken])
 
 
+def test_glimpses_take_every_nth_pixel_whatever_the_bands(monkeypatch):
+    monkeypatch.setattr('mmseg_hyp.evaluation.glimpses._LONG_SIDE', 5)
+    monkeypatch.setattr('mmseg_hyp.bands._CPU_TILE', 19 * 11 * 3)
+    sample = random_sample(23, 11)
+    _, metric = score([sample], keep_worst=1)
+    confidence, predicted = sample['seg_logits']['data'][:, ::5, ::5].softmax(0).max(0)
+    glimpse = metric.worst[0].content[0]
+    assert glimpse.predicted.tolist() == predicted.tolist()
+    assert glimpse.confidence == pytest.approx(confidence.numpy(), abs=1e-6)
+
+
 def test_only_the_worst_images_keep_pictures():
     rows = [[0.8, 0.1, 0.1]] * 4
     samples = [

@@ -12,6 +12,7 @@ from mmengine.runner import ValLoop
 from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.engine.checkpoints import read_checkpoint as load
 from mmseg_hyp.engine.work_dirs import last_checkpoint
+from mmseg_hyp.runs.configs import load_config
 from tests.helpers import PLAIN, REPOSITORY, command, options
 
 
@@ -96,6 +97,11 @@ def test_the_saved_config_goes_on_from_the_end_and_where_it_lies(plain, streets,
     assert not [*tmp_path.glob('run/before_*')]
     saved = Config.fromfile(tmp_path / 'run/plain.py')
     assert (saved.load_from, saved.resume) == (None, False)
+
+    # As 0.1.0 saved it.
+    saved.update(load_from=str(tmp_path / 'run/iter_2.pth'), resume=True)
+    saved.dump(tmp_path / 'run/old.py')
+    assert load_config(tmp_path / 'run/old.py').load_from is None
 
     moved = (tmp_path / 'run').rename(tmp_path / 'moved')
     assert command('train', moved / 'plain.py', '--resume', *options(train_cfg__max_iters=7)) == 0

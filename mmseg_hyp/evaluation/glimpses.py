@@ -33,12 +33,13 @@ def take_glimpses(logits: Logits, labels: Tensor, ignore_index: int = 255) -> li
     step = math.ceil(max(labels.shape) / _LONG_SIDE)
     leaves = labels[::step, ::step].cpu().numpy()
     void = leaves == ignore_index
-    bands = [
-        map(winners, logits.read(band[:, -rows.start % step :: step, ::step])[1])
-        for rows, band in logits.values.bands()
-    ]
+    bands = []
+    for rows in logits.values.row_slices():
+        if (first := rows.start + -rows.start % step) < rows.stop:
+            band = logits.values.band(slice(first, rows.stop))[:, ::step, ::step]
+            bands.append([winners(scores) for scores in logits.read(band)[1]])
     glimpses = []
-    for ancestors, *parts in zip(logits.hierarchy.ancestors, *map(list, bands), strict=True):
+    for ancestors, *parts in zip(logits.hierarchy.ancestors, *bands, strict=True):
         confidence, predicted = (torch.cat(own).cpu().numpy() for own in zip(*parts, strict=True))
         truth = np.where(void, -1, np.take(ancestors, np.where(void, 0, leaves)))
         glimpses.append(Glimpse(truth.astype(np.int32), predicted.astype(np.int32), confidence))

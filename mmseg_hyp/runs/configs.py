@@ -35,6 +35,8 @@ def load_config(
         raise InputError(
             f'{path} is not a usable config: {type(error).__name__}: {error}'
         ) from error
+    if is_saved(config) and config.get('resume'):  # 0.1.0 saved where a run had last resumed
+        config.load_from = None
     _refuse_typos(config, options or {})
     try:
         config.merge_from_dict(dict(options or {}))
