@@ -46,6 +46,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
         '--cfg-options',
         nargs='+',
         action=_ConfigOptions,
+        default={},
         metavar='KEY=VALUE',
         help='change config values, such as train_cfg.max_iters=100',
     )
@@ -118,6 +119,6 @@ def config_from(args: argparse.Namespace) -> Any:
         args.launcher = 'pytorch'  # or each rank would run alone, over the others' files
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     config = load_config(args.config, args.cfg_options, args.data_root)
-    folder = choose_work_dir(config, args.work_dir or (args.cfg_options or {}).get('work_dir'))
+    folder = choose_work_dir(config, args.work_dir or args.cfg_options.get('work_dir'))
     config.update(launcher=args.launcher, work_dir=str(folder))
     return config

@@ -39,5 +39,5 @@ def run(args: argparse.Namespace) -> None:
         train_under(config, args.hierarchy)
     if args.smoke and not args.work_dir:
         config.work_dir = str(Path(config.work_dir, 'smoke'))
-    config.resume = args.resume or (args.cfg_options or {}).get('resume', False)
+    config.resume = args.resume or args.cfg_options.get('resume', False)
     train(config, amp=args.amp, smoke=args.smoke)

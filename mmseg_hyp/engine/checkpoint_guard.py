@@ -48,19 +48,23 @@ class CheckpointGuard(Hook):
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         self.loaded = stamp_of(checkpoint)
-        if not (self.testing or runner._resume):
-            if weights_of(checkpoint).keys().isdisjoint(unwrapped(runner.model).state_dict()):
-                raise InputError("load_from has none of this model's weights under their names")
-            return
-        if not self.testing and self.loaded.get('smoke', False) != self.smoke:
+        model = unwrapped(runner.model)
+        if self.testing:
+            require_fit(model, checkpoint, _classes(runner.test_dataloader))
+        elif runner._resume:
+            self._require_resumable(checkpoint)
+            require_fit(model, checkpoint, _classes(runner.train_dataloader), testing=False)
+        elif weights_of(checkpoint).keys().isdisjoint(model.state_dict()):
+            raise InputError("load_from has none of this model's weights under their names")
+
+    def _require_resumable(self, checkpoint: dict[str, Any]) -> None:
+        if self.loaded.get('smoke', False) != self.smoke:
             raise InputError('a smoke run and a real one cannot resume each other: drop --resume')
-        if not self.testing and 'optimizer' not in checkpoint:
+        if 'optimizer' not in checkpoint:
             raise InputError(
                 'the checkpoint has no optimiser state, as best and calibrated ones have none: '
                 'start from it with load_from, without --resume'
             )
-        loader = runner.test_dataloader if self.testing else runner.train_dataloader
-        require_fit(unwrapped(runner.model), checkpoint, _classes(loader), self.testing)
 
     def before_train(self, runner: Runner) -> None:
         if len(steps := {*all_gather_object(runner.iter)}) > 1:
@@ -87,11 +91,11 @@ class CheckpointGuard(Hook):
 def _prepare_folders(runner: Runner) -> None:
     work_dir = Path(runner.work_dir)
     (work_dir / FINISHED).unlink(missing_ok=True)
+    start = {'iter': runner.iter, 'epoch': runner.epoch}
     stores = (hook.out_dir for hook in runner.hooks if isinstance(hook, CheckpointHook))
     for folder in (work_dir, *(Path(store, work_dir.name) for store in stores if store)):
         for leftover in folder.glob('.*.pth.*.partial'):  # from a kill during a save
             leftover.unlink()
-        start = {'iter': runner.iter, 'epoch': runner.epoch}
         if earlier := move_earlier_run(folder, Path(runner.cfg.filename or '').name, start):
             runner.logger.warning(f'The checkpoints of an earlier run were moved to {earlier}')
 

@@ -21,8 +21,8 @@ def fitting_schedule(runner: Runner) -> Iterator[None]:
     states = [copy.deepcopy(own.state_dict()) for own in schedulers]
     firsts = [{**group, 'params': None} for group in _groups(runner)]
     yield
-    ends = ([own.end for own in schedulers], [state['end'] for state in states])
-    if ends[0] == ends[1] and [*map(_stated, _groups(runner))] == [*map(_stated, firsts)]:
+    same_length = [own.end for own in schedulers] == [state['end'] for state in states]
+    if same_length and [*map(_stated, _groups(runner))] == [*map(_stated, firsts)]:
         return
     runner.logger.warning("The run's length or rates have changed: it follows the new schedule")
     for scheduler, state in zip(schedulers, states, strict=True):

@@ -80,8 +80,7 @@ def _choose_checkpoint(config: Config) -> str | None:
     """
     folder, named = Path(config.work_dir).resolve(), config.get('load_from')
     own = named and Path(named).is_file() and Path(named).resolve().parent == folder
-    last = last_checkpoint(folder)
-    if last and not own:
+    if not own and (last := last_checkpoint(folder)):
         config.load_from = str(last)
     elif not own:
         if named:
