@@ -1,8 +1,8 @@
 """Writing files without leaving half of one, or one over another."""
 
 import csv
+import hashlib
 import io
-import itertools
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -31,12 +31,19 @@ def write_text(path: Path, text: str) -> None:
         stream.write(text.encode(errors='backslashreplace'))
 
 
-def unique_depth(paths: Collection[Path]) -> int:
+def file_digest(path: str | os.PathLike[str]) -> str:
+    """A short hash of a file's content."""
+    with Path(path).open('rb') as stream:
+        return hashlib.file_digest(stream, 'sha256').hexdigest()[:16]
+
+
+def unique_depth(paths: Collection[str]) -> int:
     """How many parts, from the end, tell these paths apart once their extensions are gone."""
-    stems = {path.with_suffix('').parts for path in paths}
-    return next(
-        depth for depth in itertools.count(1) if len({s[-depth:] for s in stems}) == len(stems)
-    )
+    stems = {path.rpartition('.')[0] for path in paths}
+    depth = 1
+    while len({tuple(stem.rsplit('/', depth)[-depth:]) for stem in stems}) < len(stems):
+        depth += 1
+    return depth
 
 
 def output_name(image: str, dataset_meta: Mapping[str, Any] | None) -> Path:

@@ -1,17 +1,30 @@
 """Reading users' files, with errors that name them."""
 
 import math
+import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile
 
 from mmseg_hyp.errors import InputError
 
-#: What Pillow and the JSON reader raise on a file that is cut short, or is something else.
-_DAMAGE = (OSError, SyntaxError, ValueError, LookupError, TypeError, Image.DecompressionBombError)
+#: What the decoders raise on a file that is cut short, or is something else.
+_DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
+    struct.error,
+    zlib.error,
+    Image.DecompressionBombError,
+)
 
 
 @contextmanager
@@ -60,12 +73,6 @@ def _past_the_limit() -> InputError:
     return InputError(f'is past the limit of {limit:.0f} megapixels: cut it into tiles')
 
 
-def read_rgb(path: Path, upright: bool = False) -> np.ndarray:
-    """Any image as 8-bit RGB, (H, W, 3). With ``upright``, its EXIF rotation is applied."""
-    with reading(path), open_image(path) as image:
-        return np.array(as_rgb(ImageOps.exif_transpose(image) if upright else image))
-
-
 def read_grey(path: Path) -> np.ndarray:
     """The stored values (H, W) of a map, such as ids. Use it within ``reading``.
 
@@ -74,31 +81,7 @@ def read_grey(path: Path) -> np.ndarray:
     with open_image(path) as image:
         values = np.asarray(image)
     if values.ndim == 2:
-        return values
+        return values.astype(np.uint8) if values.dtype == bool else values
     if values.shape[2] > 2 and (values[..., 1:3] != values[..., :1]).any():
         raise InputError('is a colour picture: use the file that holds the values themselves')
     return np.ascontiguousarray(values[..., 0])
-
-
-def as_rgb(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips 16-bit grey."""
-    _check_range(image)
-    if image.mode.startswith('I;16'):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image.convert('RGB')
-
-
-def _check_range(image: Image.Image) -> None:
-    if image.mode in ('F', 'I'):
-        raise InputError('has 32-bit values, whose range is unknown: save it with 8 or 16 bits')
-
-
-def check_image(path: Path) -> None:
-    """Read an image to its end, as cheaply as its format allows."""
-    with reading(path), open_image(path) as image:
-        _check_range(image)
-        if image.format == 'PNG':
-            image.verify()
-        else:
-            image.draft('L', (1, 1))
-            image.load()

@@ -12,6 +12,14 @@ def pytest_runtest_setup(item):
         pytest.skip('needs a CUDA device')
 
 
+@pytest.fixture(autouse=True, scope='session')
+def _own_user_directories(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ('XDG_CACHE_HOME', 'XDG_STATE_HOME'):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name)))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _seeded_and_scoped():
     from mmengine.logging import MessageHub, MMLogger

@@ -9,7 +9,7 @@ from mmseg.datasets import CityscapesDataset
 from mmseg.registry import DATASETS
 from PIL import Image, ImageOps
 
-from mmseg_hyp.datasets.label_tables import LabelTable
+from mmseg_hyp.data.label_tables import LabelTable
 from mmseg_hyp.runs.domains import dataset_class
 from mmseg_hyp.runs.survey import survey
 from tests import formats

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from mmseg_hyp.cli import build_parser
-from mmseg_hyp.datasets.labels import PolygonLabel
+from mmseg_hyp.data.labels import PolygonLabel
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.rbc.stereo import read_disparity
 from tests.helpers import NARROW, TINY, command, run

@@ -61,5 +61,5 @@ def test_the_package_imports_beside_a_clone_of_its_own_name(tmp_path):
 
 def test_labels_are_read_without_opencv():
     """Threads read them before workers are forked, which OpenCV's locks do not survive."""
-    program = 'import sys, mmseg_hyp.datasets.samples; print("cv2" in sys.modules)'
+    program = 'import sys, mmseg_hyp.data.samples; print("cv2" in sys.modules)'
     assert run(sys.executable, '-c', program).strip() == 'False'

@@ -9,7 +9,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import ValLoop
 
-from mmseg_hyp.datasets.samples import Sample
+from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.engine.checkpoints import read_checkpoint as load
 from mmseg_hyp.engine.work_dirs import last_checkpoint
 from mmseg_hyp.runs.configs import load_config

@@ -13,7 +13,7 @@ from mmseg_hyp.deployment.predictor import Predictor
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.glimpses import Glimpse, take_glimpses
 from mmseg_hyp.evaluation.samples import labels_of
-from mmseg_hyp.inputs import read_rgb
+from mmseg_hyp.data.image_format import read_picture
 from mmseg_hyp.reporting.figures import new_figure, plain, save_figure
 from mmseg_hyp.reporting.panels import OUTCOME_COLOURS, paint_panels
 from mmseg_hyp.runs.passes import Pass
@@ -41,11 +41,11 @@ def compare(
     colours, names = node_colours(tree, run.card.palette)[level], tree.levels[level]
     for index in indices:
         labels = labels_of(dataset[index]['data_samples'].to_dict())
-        pixels = mmcv.imresize(read_rgb(paths[index], upright=True), labels.shape[::-1])
-        glimpses = {
-            name: take_glimpses(model.logits(pixels), labels, run.void)[level]
-            for name, model in models.items()
-        }
+        pixels = mmcv.imresize(read_picture(paths[index]), labels.shape[::-1])
+        glimpses = {}
+        for name, model in models.items():
+            inputs = mmcv.imresize(model.image_format.read(paths[index]), labels.shape[::-1])
+            glimpses[name] = take_glimpses(model.logits(inputs), labels, run.void)[level]
         save_figure(
             _draw(pixels, glimpses, names, colours), out / f'{index}_{paths[index].stem}.png'
         )

@@ -9,8 +9,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('folder')
     parser.add_argument(
         '--split',
-        choices=['train', 'val', 'test'],
-        help='default: val, and test for camvid and folder',
+        choices=['train', 'val', 'test', 'all'],
+        help='default: val, and test for camvid and folder; all is for a folder without splits',
     )
     parser.add_argument('--protocol', choices=['standard', 'paper'], default='standard')
     parser.add_argument('--hierarchy', help='for a folder of your own without hierarchy.yaml')
@@ -34,6 +34,8 @@ def run(args: argparse.Namespace) -> int:
         print(f'Layout: {found.layout}')
         print(f'{found.images} usable images in the {found.split} split, {args.protocol} protocol')
         print(text_table(['class', 'pixels', '%'], rows))
+        for note in found.notes:
+            print(note)
     print(
         f'{len(found.problems)} problem(s):'
         if found.problems

@@ -9,7 +9,7 @@ import numpy as np
 from mmseg.datasets.transforms import PhotoMetricDistortion
 from mmseg.registry import TRANSFORMS
 
-from mmseg_hyp.datasets.label_tables import IGNORED, runs
+from mmseg_hyp.data.label_tables import IGNORED, runs
 
 #: Crops that are turned down for showing mostly one class, at most.
 _ATTEMPTS = 10
@@ -79,7 +79,17 @@ class ScaledCrop:
 
 @TRANSFORMS.register_module()
 class ColourDistortion(PhotoMetricDistortion):
-    """``PhotoMetricDistortion``, pixel for pixel, by look-up tables on 8-bit images."""
+    """``PhotoMetricDistortion``, pixel for pixel, by look-up tables on 8-bit images.
+
+    Any image that is not 8-bit RGB is left as it is. Its values are measurements, such as
+    densities or reflectances, which often tell the class.
+    """
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        image = results['img']
+        if image.dtype != np.uint8 or image.shape[2:] != (3,):
+            return results
+        return super().transform(results)
 
     def convert(self, img: np.ndarray, alpha: float = 1, beta: float = 0) -> np.ndarray:
         return cv2.LUT(img, super().convert(_BYTES, alpha, beta))

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from mmseg_hyp.datasets.base import StreetScenes
-from mmseg_hyp.datasets.label_tables import LabelTable
-from mmseg_hyp.datasets.labels import MaskedLabel, PolygonLabel
-from mmseg_hyp.datasets.layouts import Key, Layout, Listing
-from mmseg_hyp.datasets.samples import Sample
+from mmseg_hyp.data.labels import MaskedLabel, PolygonLabel
+from mmseg_hyp.data.layouts import Layout, LayoutListing
+from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.errors import InputError
 
 _LEFT_IMAGES = 'leftImg8bit/{split}/*_leftImg8bit.png'
@@ -45,8 +44,8 @@ class Mapillary(StreetScenes):
         )
     )
 
-    def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
-        sample = super().sample(listing, key, table)
+    def sample(self, name: str) -> Sample:
+        sample = super().sample(name)
         return dataclasses.replace(sample, halved=self.protocol == 'paper')
 
 
@@ -60,22 +59,22 @@ class IDD(StreetScenes):
         )
     )
 
-    def list_files(self) -> Listing:
-        listing = super().list_files()
+    def find_listing(self) -> LayoutListing:
+        listing = super().find_listing()
         # Cityscapes has polygons at the same paths, under much the same class names.
         images, labels = (
-            {key: path for key, path in files.items() if not _CITYSCAPES_FRAME.search(key.name)}
+            {key: path for key, path in files.items() if not _CITYSCAPES_FRAME.search(key)}
             for files in (listing.images, listing.labels)
         )
-        own = Listing(listing.layout, images, labels)
+        own = dataclasses.replace(listing, images=images, labels=labels)
         if not own:
             raise InputError(
-                f'{self.root} looks like Cityscapes ({listing.images[listing.paired[0]].name}), '
+                f'{self.root} looks like Cityscapes ({Path(listing.images[listing.paired[0]]).name}), '
                 'where IDD has names like 005506_leftImg8bit.png: name that dataset, or another '
                 'folder'
             )
         seen: dict[tuple[str, ...], Path] = {}
-        for path in images.values():
+        for path in map(Path, images.values()):
             first = seen.setdefault(path.parts[-2:], path)
             if first != path and filecmp.cmp(first, path):
                 raise InputError(
@@ -83,10 +82,11 @@ class IDD(StreetScenes):
                 )
         return own
 
-    def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
-        if listing.layout.table != 'idd':
-            return super().sample(listing, key, table)
-        return Sample(listing.images[key], PolygonLabel(listing.labels[key], table))
+    def sample(self, name: str) -> Sample:
+        sample = super().sample(name)
+        if self.listing.layout.table != 'idd':
+            return sample
+        return dataclasses.replace(sample, label=PolygonLabel(sample.label.path, self.table))
 
 
 class ACDC(StreetScenes):
@@ -103,22 +103,28 @@ class ACDC(StreetScenes):
         for ids, table in (('labelTrainIds', 'train_ids'), ('labelIds', 'cityscapes'))
     )
 
-    def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
-        sample = super().sample(listing, key, table)
+    def sample(self, name: str) -> Sample:
+        sample = super().sample(name)
         if self.protocol != 'paper':
             return sample
         path = sample.label.path
-        mask = path.with_name(f'{key.name.split("/")[-1]}_gt_invIds{path.suffix}')
-        return dataclasses.replace(sample, label=MaskedLabel(path, table, mask))
+        mask = path.with_name(f'{name.split("/")[-1]}_gt_invIds{path.suffix}')
+        return dataclasses.replace(sample, label=MaskedLabel(path, self.table, mask))
 
 
 class BDD100K(StreetScenes):
-    archives = 'the 10k images and the semantic segmentation labels (or the older bdd100k_seg.zip)'
+    archives = 'bdd100k_images_10k.zip and bdd100k_seg_maps.zip (or the older bdd100k_seg.zip)'
     layouts = (
         Layout(
             'BDD100K',
             'images/10k/{split}/*.jpg',
             'labels/sem_seg/masks/{split}/*.png',
+            'train_ids',
+        ),
+        Layout(
+            'BDD100K, segmentation maps',
+            '10k/{split}/*.jpg',
+            'labels/{split}/*_train_id.png',
             'train_ids',
         ),
         Layout(

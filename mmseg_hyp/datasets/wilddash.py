@@ -7,10 +7,10 @@ from pathlib import Path, PureWindowsPath
 from typing import ClassVar
 
 from mmseg_hyp.datasets.base import StreetScenes
-from mmseg_hyp.datasets.label_tables import LabelTable
-from mmseg_hyp.datasets.labels import PanopticLabel
-from mmseg_hyp.datasets.layouts import Key, Layout, Listing
-from mmseg_hyp.datasets.samples import Sample
+from mmseg_hyp.data.directories import Directories
+from mmseg_hyp.data.labels import PanopticLabel
+from mmseg_hyp.data.layouts import ABSENT, Layout, LayoutListing
+from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.inputs import read_text, reading
 
@@ -35,24 +35,25 @@ class WildDash(StreetScenes):
     layouts = (_PANOPTIC, _CONVERTED, *_VERSION_1)
 
     @classmethod
-    def listings(cls, root: Path, split: str, subset: str | None = None) -> Iterator[Listing]:
-        for listing in super().listings(root, split):
+    def listings(cls, directories: Directories, root: Path, split: str, subset: str | None = None) -> Iterator[LayoutListing]:
+        for listing in super().listings(directories, root, split):
             # Version 1 has validation frames only, and neither version has test labels.
             if split == 'test' or (split == 'train' and listing.layout in _VERSION_1):
                 listing = dataclasses.replace(listing, labels={})
             yield listing
 
-    def list_files(self) -> Listing:
-        listing = super().list_files()
+    def find_listing(self) -> LayoutListing:
+        listing = super().find_listing()
         if listing.layout in _VERSION_1:
             return listing
         first = listing.paired[0]
         tops = [
-            files[first].parents[first.name.count('/') + 1]
+            Path(files[first]).parents[first.count('/') + 1]
             for files in (listing.labels, listing.images)
         ]
         if listing.layout == _PANOPTIC:
-            self._categories = _read_categories(tops[0] / 'panoptic.json')
+            self._index = tops[0] / 'panoptic.json'
+            self._categories = _read_categories(self._index)
 
         name = f'random_split/{self.split_names[self.split]}.txt'
         for folder in (*tops, self.root):
@@ -66,13 +67,13 @@ class WildDash(StreetScenes):
         layout = dataclasses.replace(listing.layout, name=whole, paper=False)
         return dataclasses.replace(listing, layout=layout)
 
-    def sample(self, listing: Listing, key: Key, table: LabelTable) -> Sample:
-        if listing.layout.labels != _PANOPTIC.labels:
-            return super().sample(listing, key, table)
-        path = listing.labels[key]
-        return Sample(
-            listing.images[key], PanopticLabel(path, table, self._categories.get(path.stem))
-        )
+    def sample(self, name: str) -> Sample:
+        sample = super().sample(name)
+        if self.listing.layout.labels != _PANOPTIC.labels:
+            return sample
+        path = sample.label.path
+        label = PanopticLabel(path, self.table, self._categories.get(path.stem), self._index)
+        return dataclasses.replace(sample, label=label)
 
 
 def _read_categories(path: Path) -> dict[str, dict[int, int]]:
@@ -88,19 +89,19 @@ def _read_categories(path: Path) -> dict[str, dict[int, int]]:
         }
 
 
-def _restricted(listing: Listing, path: Path) -> Listing:
+def _restricted(listing: LayoutListing, path: Path) -> LayoutListing:
     """Keep the frames that a split list names, with or without a folder and an extension."""
     lines = read_text(path).splitlines()
-    names = {Key('', PureWindowsPath(line.strip()).stem) for line in lines if line.strip()}
+    names = {PureWindowsPath(line.strip()).stem for line in lines if line.strip()}
     images, labels = (
         {key: file for key, file in files.items() if key in names}
         for files in (listing.images, listing.labels)
     )
-    absent = sorted(key.name for key in names - images.keys() - labels.keys())
-    restricted = Listing(listing.layout, images, labels, absent)
+    absent = sorted(names - images.keys() - labels.keys())
+    restricted = LayoutListing(images, labels, {**listing.unused, ABSENT: absent}, layout=listing.layout)
     if not restricted:
         raise InputError(
             f'{path} names none of the frames here: it should list one a line, such as '
-            f'{listing.paired[0].name}'
+            f'{listing.paired[0]}'
         )
     return restricted

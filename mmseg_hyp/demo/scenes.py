@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmseg_hyp.datasets.label_tables import source_ids
+from mmseg_hyp.data.label_tables import source_ids
 
 WIDTH, HEIGHT = 320, 160
 _IDS = source_ids('cityscapes')

@@ -10,12 +10,17 @@ import json
 import logging
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from mmengine import ConfigDict
 from mmseg.registry import MODELS
 
 from mmseg_hyp.colours import distinct_colours
+from mmseg_hyp.data.folders.classes import TrainedClasses
+from mmseg_hyp.data.folders.history import TrainingRecord
+from mmseg_hyp.data.image_format import ImageFormat
+from mmseg_hyp.datasets.loading import loads_plain_image, step_name
 from mmseg_hyp.engine.checkpoints import Checkpoint, stamp_of
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
@@ -34,7 +39,8 @@ _TRAINING_ONLY = (
 )
 #: Registered, but they import what their settings name.
 _IMPORTING = ('VPD',)
-_READ = ('model', 'data_preprocessor', 'test_dataloader', 'val_evaluator', 'test_evaluator')
+_NOT_ON_PIXELS = ('LoadAnnotations', 'LoadDepthAnnotation', 'LoadImageFromNDArray', 'Pack')
+_READ = ('model', 'data_preprocessor', 'train_dataloader', 'test_dataloader', 'val_evaluator', 'test_evaluator')
 
 
 @dataclass(frozen=True)
@@ -42,13 +48,16 @@ class Card:
     """A model's settings, and its test pipeline's steps between loading and packing.
 
     ``branches`` are its ``Hierarchy``'s, and ``palette`` has a colour for each class. Both are
-    empty unless it segments.
+    empty unless it segments. ``image_format`` holds the settings of an ``ImageFormat``, and
+    ``training_data`` those of a ``TrainingRecord``, if the training knew them.
     """
 
     model: dict[str, Any]
     steps: list[dict[str, Any]]
     branches: list[list[str]]
     palette: list[list[int]]
+    image_format: dict[str, Any] | None = None
+    training_data: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, config: Mapping[str, Any], dataset_meta: Mapping[str, Any]) -> 'Card':
@@ -65,7 +74,7 @@ class Card:
             step
             for dataset in datasets_in(config.get('test_dataloader'))[:1]
             for step in dataset['pipeline']
-            if not type_name(step['type']).startswith(('Load', 'Pack'))
+            if not (loads_plain_image(step) or step_name(step).startswith(_NOT_ON_PIXELS))
         ]
         if task_of(model) != 'segmentation' or not (classes := dataset_meta.get('classes')):
             return cls(model, steps, [], [])
@@ -133,6 +142,38 @@ class Card:
                     'the checkpoint names a file for its bins, where it should hold them'
                 )
         return model
+
+
+def trained_image_format(checkpoint: Checkpoint) -> ImageFormat:
+    """The images that a checkpoint's model takes. Format 1 did not record them."""
+    card = Card.stored(stamp_of(checkpoint))
+    return ImageFormat.from_settings(card.image_format if card else None)
+
+
+def trained_classes(checkpoint: Checkpoint) -> TrainedClasses | None:
+    """A checkpoint's classes and its training folder, as far as it tells them."""
+    meta, card = checkpoint.get('meta', {}), Card.stored(stamp_of(checkpoint))
+    if card and card.branches:
+        tree = card.hierarchy
+    elif classes := meta.get('dataset_meta', {}).get('classes'):
+        tree = Hierarchy.guess(classes)
+    else:
+        return None
+    if card and card.training_data:
+        return TrainedClasses(tree, TrainingRecord(**card.training_data))
+    return TrainedClasses(tree, _record_from_config(meta.get('cfg', ''), tree.classes))
+
+
+def _record_from_config(text: str, classes: Sequence[str]) -> TrainingRecord | None:
+    """Format 1 recorded no folder. Its ids counted the classes, unless it had a table of them."""
+    try:
+        dataset = datasets_in(_literal_settings(text)['train_dataloader'])[0]
+    except (LookupError, ValueError, TypeError, SyntaxError):
+        return None
+    if dataset.get('type') != 'Folder':
+        return None
+    root = str(Path(dataset['data_root']).expanduser().resolve())
+    return TrainingRecord(root, [*map(list, enumerate(classes))], classes, is_incomplete=True)
 
 
 def _first_fitting(trees: Sequence[HierarchySource], classes: Sequence[str]) -> Hierarchy:

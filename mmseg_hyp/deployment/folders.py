@@ -2,17 +2,19 @@
 
 import itertools
 import json
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
-from mmseg_hyp.datasets.layouts import IMAGE_EXTENSIONS, entries
+from mmseg_hyp.data.directories import IMAGE_EXTENSIONS, Directories
 from mmseg_hyp.deployment.predictions import SUMMARY, Disparity
 from mmseg_hyp.deployment.predictor import Predictor
-from mmseg_hyp.errors import InputError
+from mmseg_hyp.errors import InputError, some
 
+_LOGGER = logging.getLogger(__name__)
 Paths = Sequence[str | os.PathLike[str]]
 
 
@@ -20,7 +22,8 @@ def predict_files(
     predictor: Predictor,
     inputs: Paths,
     out: str | os.PathLike[str],
-    right: Paths = (),
+    right: _LOGGER = logging.getLogger(__name__)
+Paths = (),
     pixels: Sequence[Sequence[int]] = (),
 ) -> tuple[list[Path], list[str]]:
     """Save a prediction for every image, and return their folders and what went wrong.
@@ -37,7 +40,7 @@ def predict_files(
         raise InputError('a stereo model needs a --right for each input; others take no such flags')
     jobs: dict[Path, Path | None] = {}
     for given, partner in itertools.zip_longest(map(_existing, inputs), map(_existing, right)):
-        for image in _images(given, set()):
+        for image in _images(given):
             jobs[image] = partner and partner / image.relative_to(given)
     if not jobs:
         raise InputError(f'there are no images in {", ".join(map(str, inputs))}')
@@ -65,15 +68,20 @@ def _existing(name: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _images(path: Path, seen: set[Path]) -> Iterator[Path]:
+def _images(path: Path) -> list[Path]:
     """A file itself, or the images below a folder, without those of earlier predictions."""
     if not path.is_dir():
-        yield path
-    elif path.resolve() not in seen and not (path / SUMMARY).exists():
-        seen.add(path.resolve())
-        for inner in map(Path, entries(path)):
-            if inner.is_dir() or inner.suffix.lower() in IMAGE_EXTENSIONS:
-                yield from _images(inner, seen)
+        return [path]
+    files = sorted(map(Path, Directories().walk(str(path))))
+    predictions = {file.parent for file in files if file.name == SUMMARY}
+    images, others = [], []
+    for file in files:
+        if predictions.isdisjoint(file.parents):
+            is_image = file.suffix[1:].lower() in IMAGE_EXTENSIONS
+            (images if is_image else others).append(path / file)
+    if others:
+        _LOGGER.warning(f'left out {len(others)} files of another type: {some([*map(str, others)])}')
+    return images
 
 
 def _folder_for(image: Path, parent: Path) -> Path:

@@ -10,6 +10,9 @@ from mmseg.registry import TRANSFORMS
 from mmseg.structures import SegDataSample
 from torch.utils.data import default_collate
 
+from mmseg_hyp.data.image_format import ImageFormat, ImageSummary, as_picture
+from mmseg_hyp.data.images import Raster
+from mmseg_hyp.datasets.loading import pipeline_order
 from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.deployment.loading import load_model
 from mmseg_hyp.deployment.predictions import Disparity, Horizon, Prediction
@@ -19,10 +22,9 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.samples import logits_of
 from mmseg_hyp.evaluation.tiles import Logits
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
-from mmseg_hyp.inputs import read_rgb
 from mmseg_hyp.rbc.horizon.metric import LineResult
 
-#: A file, or RGB pixels (H, W, 3) of type uint8.
+#: A file, or its pixels: RGB (H, W, 3) of type uint8, or whatever the model was trained on.
 ImageSource = str | os.PathLike[str] | np.ndarray
 _STEPS = ('Resize', 'ResizeShortestEdge', 'ResizeToMultiple', 'SquareView')
 
@@ -53,7 +55,9 @@ class Predictor:
             raise InputError('a hierarchy and a threshold are for segmentation models')
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f'the threshold is a probability from 0 to 1, got {threshold}')
+        self.image_format = ImageFormat()
         if self.card.task == 'segmentation':
+            self.image_format = ImageFormat.from_settings(self.card.image_format)
             own = self.card.hierarchy
             self.hierarchy = Hierarchy.load(hierarchy or own).for_classes(own.classes)
             fitted = self.calibration.get('threshold') if self.hierarchy == own else None
@@ -69,22 +73,22 @@ class Predictor:
             raise InputError(
                 f'a {task} model takes {"two images" if right is None else "one image"}'
             )
-        pixels = _pixels(image)
+        pixels = _pixels(image, self.image_format)
         if right is not None:
-            return self._disparity(pixels, _pixels(right))
+            return self._disparity(pixels, _pixels(right, self.image_format))
         if task == 'horizon':
             return self._horizon(pixels)
-        return Segmentation.of(pixels, self.logits(pixels), self.card.palette, self.threshold)
+        return Segmentation.of(as_picture(pixels), self.logits(pixels), self.card.palette, self.threshold)
 
     def logits(self, pixels: np.ndarray) -> Logits:
-        """A segmentation model's logits for RGB pixels, at their size."""
+        """A segmentation model's logits for pixels that ``image_format`` gave, at their size."""
         results: dict[str, Any] = {'img': pixels, 'img_shape': pixels.shape[:2]}
         for step in self.steps:
             results = step(results)
         sample = SegDataSample(
             metainfo={'ori_shape': pixels.shape[:2], 'img_shape': results['img'].shape[:2]}
         )
-        inputs = torch.from_numpy(results['img'][..., ::-1].copy()).permute(2, 0, 1)  # as OpenCV's
+        inputs = torch.from_numpy(pipeline_order(results['img'])).permute(2, 0, 1)
         predicted = self._run({'inputs': [inputs], 'data_samples': [sample]})
         return logits_of(predicted.to_dict(), self.hierarchy)
 
@@ -108,14 +112,19 @@ class Predictor:
             return self.model.test_step(batch)[0]
 
 
-def _pixels(image: ImageSource) -> np.ndarray:
+def _pixels(image: ImageSource, image_format: ImageFormat) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         if not (path := Path(image).expanduser()).is_file():
             raise FileNotFoundError(f'there is no image file {path}')
-        return read_rgb(path, upright=True)
+        return np.array(image_format.read(path))
     pixels = np.array(image)
-    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
-        raise InputError(
-            f'expected RGB pixels (H, W, 3) of uint8, got {pixels.dtype} {pixels.shape}'
-        )
-    return pixels
+    if image_format.is_8_bit_rgb:
+        expected, fits = 'RGB pixels (H, W, 3) of uint8', pixels.shape[2:] == (3,) and pixels.dtype == np.uint8
+    else:
+        expected, fits = 'pixels (H, W) or (H, W, bands)', pixels.ndim in (2, 3) and pixels.dtype.kind in 'uif'
+    if not fits or not pixels.size:
+        raise InputError(f'expected {expected}, got {pixels.dtype} {pixels.shape}')
+    raster = Raster(np.atleast_3d(pixels))
+    if problem := image_format.problem(ImageSummary.of(raster)):
+        raise InputError(f'the image {problem}')
+    return image_format.convert(raster)

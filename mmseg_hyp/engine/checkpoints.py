@@ -12,7 +12,7 @@ from mmseg_hyp.engine.work_dirs import find_checkpoint
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.hierarchy import name_key
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: Parts that only training uses, so that a checkpoint can be tested without them.
 _TRAINING_ONLY = ('auxiliary_head.', '.proj_head.')
 _EXTRA = '._extra_state'
@@ -108,5 +108,3 @@ def _weight_problems(
 def class_problems(trained: Sequence[str] | None, tested: Sequence[str] | None) -> Iterator[str]:
     if trained and tested and list(map(name_key, trained)) != list(map(name_key, tested)):
         yield f'it was trained on the classes {list(trained)}, not {list(tested)}'
-        if set(map(name_key, trained)) == set(map(name_key, tested)):
-            yield 'only their order differs, which in a folder of your own class_ids.csv can fix'

@@ -25,7 +25,7 @@ _SHUFFLE_ATTEMPTS = 100
 MAX_CLASSES = 2048
 _LARGEST_FILE = 1 << 20
 
-HierarchySource: TypeAlias = 'str | os.PathLike[str] | Mapping[str, Any] | Hierarchy'
+HierarchySource: TypeAlias = 'str | os.PathLike[str] | Mapping[str, Any] | Sequence[Sequence[str]] | Hierarchy'
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,16 @@ class Hierarchy:
 
     @classmethod
     def load(cls, source: HierarchySource) -> Hierarchy:
-        """Read a preset (``'cityscapes'``), a YAML file, or a mapping of the same form."""
+        """Read a preset (``'cityscapes'``), a YAML file, or a mapping of the same form.
+
+        A list of ``branches`` works too.
+        """
         if isinstance(source, Hierarchy):
             return source
         if isinstance(source, Mapping):
             return cls(tuple(parse_branches(json.dumps(source, ensure_ascii=False))))
+        if not isinstance(source, str | os.PathLike):
+            return cls(tuple(tuple(map(str, branch)) for branch in source))
         path = _PRESETS.get(str(source), Path(source).expanduser())
         if not path.is_file():
             raise FileNotFoundError(

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from PIL import Image
 
 from mmseg_hyp.evaluation.glimpses import Glimpse
-from mmseg_hyp.inputs import read_rgb
+from mmseg_hyp.data.image_format import read_picture
 
 if TYPE_CHECKING:
     from mmseg_hyp.engine.tallies import Pictured
@@ -37,7 +37,7 @@ def save_panels(
             levels[f'L{level}'] = {
                 name: save(panel, f'{rank}_L{level}_{name}.png') for name, panel in panels.items()
             }
-        photo = Image.fromarray(read_rgb(Path(image.path), upright=True))
+        photo = Image.fromarray(read_picture(Path(image.path)))
         entries.append(
             {
                 'path': image.path,

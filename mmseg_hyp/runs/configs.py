@@ -9,7 +9,7 @@ from typing import Any
 from mmengine import Config
 from mmengine.runner import Runner
 
-from mmseg_hyp.datasets.base import BY_NAME
+from mmseg_hyp.datasets.paired import BY_NAME
 from mmseg_hyp.engine.work_dirs import last_checkpoint
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.settings import datasets_in, shipped_configs, type_name

@@ -1,7 +1,6 @@
 """One pass of a trained model over one dataset, in one process and without a work directory."""
 
 import dataclasses
-import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,14 +10,14 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 from tqdm import tqdm
 
-from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.deployment.cards import Card, trained_classes, trained_image_format
 from mmseg_hyp.deployment.loading import load_model
 from mmseg_hyp.engine.checkpoints import read_checkpoint, stamp_of
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
-from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import dataset_name, datasets_of, require
 from mmseg_hyp.runs.domains import build_datasets, parse_domains
+from mmseg_hyp.runs.pipelines import check_for_scoring, use_image_format
 from mmseg_hyp.runs.trees import fill_in_classes, use_hierarchy
 from mmseg_hyp.settings import model_of
 
@@ -60,11 +59,18 @@ class Pass:
         else:
             raise InputError(f'{config.filename} has no {phase} set: name one with --domain')
         init_default_scope(config.default_scope)
-        fill_in_classes(config, phase, {self.name: settings})
-        self.dataset = build_datasets({self.name: settings})[self.name]
-        require_sound([self.dataset], logging.getLogger(__name__))
+        trained, image_format = trained_classes(self.checkpoint), trained_image_format(self.checkpoint)
+        use_image_format(config, image_format, settings)
+        datasets = build_datasets({self.name: settings}, trained)
+        self.dataset = datasets[self.name]
+        fill_in_classes(config, self.dataset, trained)
+        self._loader = check_for_scoring(config, datasets, image_format)[self.name]
 
-        self.card = Card.of(config.to_dict(), self.dataset.metainfo)
+        self.card = dataclasses.replace(
+            Card.of(config.to_dict(), self.dataset.metainfo),
+            image_format=image_format.to_settings(),
+            training_data=dataclasses.asdict(trained.record) if trained and trained.record else None,
+        )
         classes = self.dataset.metainfo.get('classes')
         if hierarchy:
             tree = Hierarchy.load(hierarchy).for_classes(classes)
@@ -74,11 +80,6 @@ class Pass:
         self.void: int = getattr(self.dataset, 'ignore_index', 255)
         self.unlabelled = self.dataset.metainfo.get('unlabelled_classes', ())
         self.model = load_model(model_of(config), self.checkpoint, classes, device)
-        self._loader = {
-            **config.test_dataloader,
-            'dataset': self.dataset,
-            'persistent_workers': False,
-        }
 
     def batches(self) -> Iterator[dict[str, Any]]:
         yield from tqdm(Runner.build_dataloader(self._loader), self.name, delay=2, leave=False)

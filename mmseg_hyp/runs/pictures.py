@@ -13,6 +13,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
+from mmseg_hyp.data.image_format import read_picture
 from mmseg_hyp.evaluation.samples import labels_of, prediction_of
 from mmseg_hyp.files import output_name
 from mmseg_hyp.rbc.horizon.metric import LineResult
@@ -59,7 +60,7 @@ class PictureHook(Hook):
 
 def _overlays(sample: Any, palette: Sequence[Sequence[int]]) -> np.ndarray:
     """The image under its label, and beside it under its prediction. Void is black."""
-    image = mmcv.imresize(mmcv.imread(sample.img_path, channel_order='rgb'), sample.ori_shape[::-1])
+    image = mmcv.imresize(read_picture(Path(sample.img_path)), sample.ori_shape[::-1])
     fields = sample.to_dict()
     maps = [labels_of(fields)] if 'gt_sem_seg' in fields else []
     maps.append(prediction_of(fields))

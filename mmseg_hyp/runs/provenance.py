@@ -1,6 +1,7 @@
 """What made a results file, so that an interrupted test can keep the domains that it finished."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,12 @@ from mmseg_hyp.runs.configs import datasets_of
 
 def describe(dataset: Any) -> dict[str, Any]:
     """What a results file says about a dataset. Its ``fingerprint`` changes with its files."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(os.fsencode(getattr(dataset, 'meaning', '')))
     for index in range(len(dataset)):
         info = dataset.get_data_info(index)
         files = [Path(info[key]) for key in ('img_path', 'seg_map_path') if key in info]
         stats = [file.stat() for file in files if file.is_file()]
+        info.pop('sample', None)  # the dataset's `meaning` says how its files are read
         digest.update(repr((info, [(stat.st_size, stat.st_mtime_ns) for stat in stats])).encode())
     own = getattr(dataset, 'description', {})
     return {'images': len(dataset), 'fingerprint': digest.hexdigest(), **own}

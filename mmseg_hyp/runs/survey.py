@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from mmseg_hyp.datasets.checking import Findings, inspect
-from mmseg_hyp.datasets.folder import own_tree
-from mmseg_hyp.datasets.label_tables import IGNORED
+from mmseg_hyp.data.checking import Findings
+from mmseg_hyp.data.image_format import ImageFormat
+from mmseg_hyp.data.label_tables import IGNORED
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.runs.checks import convention_faults, format_faults
 from mmseg_hyp.runs.domains import dataset_class
 
 
@@ -19,6 +20,7 @@ class Survey:
     images: int
     pixels: dict[str, int]
     problems: list[str]
+    notes: list[str]
 
 
 def survey(
@@ -34,7 +36,7 @@ def survey(
     classes = kind.METAINFO.get('classes', ())
     if hierarchy and name.lower() != 'folder':
         raise InputError('--hierarchy is for the dataset called folder')
-    own = {'hierarchy': own_tree(folder) or hierarchy} if hierarchy else {}
+    own = {'default_hierarchy': hierarchy} if hierarchy else {}
     try:
         dataset = kind(folder, split, protocol, subset, **own)
         if hierarchy:
@@ -42,19 +44,24 @@ def survey(
     except (InputError, FileNotFoundError) as error:
         layout, findings = '', Findings(faults=[str(error)])
     else:
-        layout, findings = dataset.layout, inspect(dataset)
+        layout, findings = dataset.layout, dataset.inspect()
         classes, split = dataset.metainfo['classes'], dataset.split
 
     counts = findings.pixels.tolist()
-    pixels = {
-        **dict(zip(classes, counts, strict=False)),
-        'ignored': counts[IGNORED],
-    }
-    problems = findings.faults + findings.oddities
+    pixels = dict(zip(classes, counts, strict=False))
+    pixels['(ignored)' if 'ignored' in pixels else 'ignored'] = counts[IGNORED]
+    problems = findings.faults + convention_faults([findings]) + findings.warnings
+    notes = list(dataset.notes) if layout else []
+    if findings.images:
+        image_format = ImageFormat.fit(list(findings.images.values()))
+        problems += format_faults(findings, image_format)
+        if not image_format.is_8_bit_rgb:
+            notes.append(f'The images are read as {image_format}')
     if layout:
         problems += [
             f'{file}: left out, among the {reason.replace("_", " ")}'
             for reason, files in dataset.left_out.items()
             for file in files
         ]
-    return Survey(layout, split or kind.reported_split, findings.images, pixels, problems)
+    split = split or kind.reported_split
+    return Survey(layout, split, len(findings.images), pixels, problems, notes)

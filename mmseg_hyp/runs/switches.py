@@ -2,7 +2,7 @@
 
 from mmengine import Config
 
-from mmseg_hyp.datasets.base import BY_NAME
+from mmseg_hyp.datasets.paired import BY_NAME
 from mmseg_hyp.engine.speed import mixed_precision
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.runs.configs import add_hook, datasets_of, require

@@ -9,6 +9,8 @@ from mmengine import Config, dist
 from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 
+from mmseg_hyp.deployment.cards import trained_classes, trained_image_format
+from mmseg_hyp.engine.checkpoints import Checkpoint, read_checkpoint, weights_of
 from mmseg_hyp.engine.speed import prepare_for_inference
 from mmseg_hyp.engine.tallies import TallyMetric
 from mmseg_hyp.engine.work_dirs import find_checkpoint
@@ -17,11 +19,12 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.reporting.report import PAGE, write_report
 from mmseg_hyp.reporting.summary import terminal_summary
-from mmseg_hyp.runs.checks import require_same_classes, require_sound
+from mmseg_hyp.runs.checks import require_same_classes
 from mmseg_hyp.runs.configs import add_hook
 from mmseg_hyp.runs.domains import Domains, build_datasets
 from mmseg_hyp.runs.entries import ask_for_details, entries_of, subsets_by_path
 from mmseg_hyp.runs.pictures import PictureHook
+from mmseg_hyp.runs.pipelines import check_for_scoring, use_image_format
 from mmseg_hyp.runs.provenance import describe, finished_before, heading_of
 from mmseg_hyp.runs.runners import TestRunner, score_coarsely
 from mmseg_hyp.runs.switches import set_protocol
@@ -49,30 +52,30 @@ def test(
         ensemble: More checkpoints, whose probabilities are averaged with the first one's.
     """
     checkpoint, *ensemble = map(find_checkpoint, (checkpoint, *ensemble))
-    fill_in_classes(config, 'test', domains)
+    stored = read_checkpoint(checkpoint)
+    model, image_format = trained_classes(stored), trained_image_format(stored)
+    use_image_format(config, image_format, domains)
     protocol = set_protocol(config, domains, protocol)
     ask_for_details(config)
     init_default_scope(config.default_scope)
-    datasets = build_datasets(domains)
+    datasets = build_datasets(domains, model)
     require_same_classes(datasets)
+    fill_in_classes(config, next(iter(datasets.values())), model)
     config.update(load_from=checkpoint, resume=False)
     add_hook(config, type='CheckpointGuard', testing=True)
     runner = TestRunner.from_cfg(config)
 
-    loops = {
-        name: _loop(runner, name, dataset, len(datasets)) for name, dataset in datasets.items()
-    }
+    loaders = check_for_scoring(config, datasets, image_format)
+    loops = {name: _loop(runner, name, loader, len(datasets)) for name, loader in loaders.items()}
     runner._test_loop = next(iter(loops.values()))
     runner.call_hook('before_run')
-    _load(runner, checkpoint, ensemble)
+    _load(runner, stored, ensemble)
+    del stored
     results = heading_of(runner, checkpoint, protocol) | {'ensemble': list(ensemble)}
     prepare_for_inference(runner.model)
     score_coarsely(runner, runner.test_evaluator)
     descriptions = {name: describe(dataset) for name, dataset in datasets.items()}
     done = finished_before(runner, results, descriptions)
-    require_sound(
-        [dataset for name, dataset in datasets.items() if name not in done], runner.logger
-    )
 
     for name, loop in loops.items():
         if name in done:
@@ -103,26 +106,30 @@ def test(
         print(f'Report: {Path(config.work_dir, PAGE)}')
 
 
-def _loop(runner: Runner, name: str, dataset: Any, domains: int) -> Any:
+def _loop(runner: Runner, name: str, loader: dict[str, Any], domains: int) -> Any:
     config = runner.cfg.copy().to_dict()
     if domains > 1:  # file names repeat between domains
         for metric in nodes(config['test_evaluator']):
             if metric.get('output_dir'):
                 metric['output_dir'] = str(Path(metric['output_dir'], result_files.slug(name)))
-    # Workers that outlived their domain would pile up.
-    loader = {**config['test_dataloader'], 'dataset': dataset, 'persistent_workers': False}
     runner._test_dataloader, runner._test_evaluator = loader, config['test_evaluator']
     return runner.build_test_loop(config['test_cfg'])
 
 
-def _load(runner: Runner, checkpoint: str, ensemble: Sequence[str]) -> None:
+def _load(runner: Runner, checkpoint: Checkpoint, ensemble: Sequence[str]) -> None:
     model = unwrapped(runner.model)
     if ensemble and not hasattr(model, 'ensemble_with'):
         raise InputError('--ensemble is for horizon models')
     others = []
     for file in ensemble:
-        runner.load_checkpoint(file)
+        _fill(runner, read_checkpoint(file))
         others.append(copy.deepcopy(model))
-    runner.load_checkpoint(checkpoint)
+    _fill(runner, checkpoint)
     if others:
         model.ensemble_with(others)
+
+
+def _fill(runner: Runner, checkpoint: Checkpoint) -> None:
+    """``Runner.load_checkpoint``, for a checkpoint that has been read already."""
+    runner.call_hook('after_load_checkpoint', checkpoint=checkpoint)
+    unwrapped(runner.model).load_state_dict(weights_of(checkpoint), strict=False)

@@ -7,20 +7,20 @@ from pathlib import Path
 
 from mmengine import Config, dist
 from mmengine.hooks import Hook
-from mmengine.registry import RUNNERS
+from mmengine.registry import RUNNERS, init_default_scope
 from mmengine.runner import Runner
+from mmengine.utils.dl_utils import set_multi_processing
 
-from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.engine.checkpoint_guard import guard_of
-from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.engine.checkpoints import Checkpoint, read_checkpoint, stamp_of
 from mmseg_hyp.engine.watchdog import Watchdog
 from mmseg_hyp.engine.work_dirs import FINISHED, find_checkpoint, last_checkpoint, sole_use
-from mmseg_hyp.runs.checks import require_sound
 from mmseg_hyp.runs.configs import add_hook, require
 from mmseg_hyp.runs.runners import TrainRunner, score_coarsely
 from mmseg_hyp.runs.smoke import refuse_real_run, shorten_validation, shrink
 from mmseg_hyp.runs.switches import set_precision
-from mmseg_hyp.runs.trees import fill_in_classes
+from mmseg_hyp.runs.training_data import CLASS_IDS, ClassIdsHook, TrainingData, RehearsalHook, prepare_data
+from mmseg_hyp.settings import datasets_in, task_of
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -37,7 +37,6 @@ def train(
         hooks: Added to the config's, without being saved in it.
     """
     require(config, 'training', 'model', 'train_dataloader', 'train_cfg', 'optim_wrapper')
-    fill_in_classes(config, 'train')
     set_precision(config, amp)
     if smoke:
         refuse_real_run(Path(config.work_dir))
@@ -45,22 +44,34 @@ def train(
     if config.get('load_from') and Path(config.load_from).expanduser().is_dir():
         config.load_from = find_checkpoint(config.load_from)
     start = _choose_checkpoint(config) if config.get('resume') else config.get('load_from')
+    earlier = _earlier_checkpoint(config)
+    if earlier and config.get('resume'):
+        _keep_optimisers(config, earlier)
+    _join_ranks(config)
+    init_default_scope(config.default_scope)
+    data = prepare_data(config, earlier)
+    del earlier
     add_hook(config, type='CheckpointGuard', smoke=smoke)
     runner = RUNNERS.build(config) if 'runner_type' in config else TrainRunner.from_cfg(config)
     # The config is saved for later runs, which must not go back to where this one resumed.
     runner.cfg.update(load_from=start, resume=False)
     runner.register_custom_hooks(list(hooks))
     with sole_use(Path(runner.work_dir)) if dist.is_main_process() else nullcontext():
-        _run(runner, config, smoke)
+        _run(runner, config, data, smoke)
 
 
-def _run(runner: Runner, config: Config, smoke: bool) -> None:
+def _run(runner: Runner, config: Config, data: TrainingData, smoke: bool) -> None:
     runner.register_hook(watchdog := Watchdog())
+    runner._train_dataloader = {**runner._train_dataloader, 'dataset': data.train}
+    if data.val is not None:
+        runner._val_dataloader = {**runner._val_dataloader, 'dataset': data.val}
     loaders = [runner.train_dataloader, *([runner.val_dataloader] if runner.val_loop else [])]
-    require_sound([loader.dataset for loader in loaders], runner.logger)
-    guard_of(runner).card = Card.of(config.to_dict(), loaders[0].dataset.metainfo).to_json()
+    guard_of(runner).card = data.card(config).to_json()
+    runner.register_hook(ClassIdsHook(data, smoke))
     if runner.val_loop:
         score_coarsely(runner, runner.val_evaluator)
+        if task_of(config.model) == 'segmentation':
+            runner.register_hook(RehearsalHook())
         if smoke:
             shorten_validation(runner)
     with watchdog:
@@ -90,9 +101,35 @@ def _choose_checkpoint(config: Config) -> str | None:
             )
         config.resume = False
         return named
-    # A run whose normals were in the main optimiser goes on so, whatever the default is.
-    if 'normals' not in config.optim_wrapper:
-        state = read_checkpoint(config.load_from).get('optimizer', {})
-        if len(state.get('optimizers', ())) == 2:
-            config.optim_wrapper.normals = False
     return None if own else named
+
+
+def _earlier_checkpoint(config: Config) -> Checkpoint | None:
+    """The checkpoint that is resumed, or else one that may have fixed an own folder's ids."""
+    if config.get('resume'):
+        return read_checkpoint(config.load_from)
+    if not any(dataset.get('type') == 'Folder' for dataset in datasets_in(config.train_dataloader)):
+        return None
+    folder, name = Path(config.work_dir), config.get('load_from')
+    if not name and (folder / CLASS_IDS).is_file():
+        name = last_checkpoint(folder)
+    if not name or not Path(name).expanduser().is_file():
+        return None
+    checkpoint = read_checkpoint(name)
+    is_only_a_check = stamp_of(checkpoint).get('smoke') and not config.get('load_from')
+    return None if is_only_a_check else checkpoint
+
+
+def _keep_optimisers(config: Config, checkpoint: Checkpoint) -> None:
+    """A run whose normals were in the main optimiser goes on so, whatever the default is."""
+    optimisers = checkpoint.get('optimizer', {}).get('optimizers', ())
+    if 'normals' not in config.optim_wrapper and len(optimisers) == 2:
+        config.optim_wrapper.normals = False
+
+
+def _join_ranks(config: Config) -> None:
+    """The ranks share the check of the data, which comes before the Runner would join them."""
+    if config.get('launcher', 'none') != 'none' and not dist.is_distributed():
+        environment = config.get('env_cfg', {})
+        set_multi_processing(**environment.get('mp_cfg', {}), distributed=True)
+        dist.init_dist(config.launcher, **environment.get('dist_cfg', {}))

@@ -4,11 +4,14 @@ from collections.abc import MutableMapping
 from typing import Any
 
 from mmengine import Config
-from mmengine.registry import init_default_scope
-from mmseg.registry import DATASETS
 
-from mmseg_hyp.datasets.base import BY_NAME, StreetScenes
+from mmseg_hyp.data.folders.classes import TrainedClasses
+from mmseg_hyp.datasets.base import StreetScenes
+from mmseg_hyp.datasets.folder import Folder
+from mmseg_hyp.datasets.paired import BY_NAME
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.runs.checks import members
 from mmseg_hyp.runs.configs import dataset_name, datasets_of
 from mmseg_hyp.runs.domains import Domains, name_folders_by
 from mmseg_hyp.settings import datasets_in, nodes, task_of
@@ -57,29 +60,46 @@ def _implied_hierarchy(config: Config, domains: Domains) -> str | None:
     datasets = datasets_in(domains)
     streets = {name for name, kind in BY_NAME.items() if issubclass(kind, StreetScenes)}
     presets = {**dict.fromkeys(streets, 'cityscapes'), **_PRESETS}
+    # An own folder takes the classes of the model, which are those of the config's dataset.
+    datasets = [
+        datasets_of(config, 'test')[0] if dataset.get('type') == 'Folder' else dataset
+        for dataset in datasets
+    ]
     found = {None if own.get('metainfo') else presets.get(dataset_name(own)) for own in datasets}
     return found.pop() if len(found) == 1 and not hierarchy_metrics(config) else None
 
 
-def fill_in_classes(config: Config, phase: str, domains: Domains | None = None) -> None:
-    """Take from the dataset what the config leaves as ``None``: its classes and their tree."""
-    parts = [*nodes(config.model), *(m for p in _PHASES for m in hierarchy_metrics(config, p))]
-    for head in _hssn_heads(config):
+def fill_in_classes(config: Config, dataset: Any, model: TrainedClasses | None) -> None:
+    """Take from a dataset what the config leaves as ``None``: its classes and their tree.
+
+    An HSSN head's tree is part of the model, so it is that of a trained ``model`` if there is one.
+    It is written out, where another model's config names the file, which may be regrouped later.
+    """
+    heads = _hssn_heads(config)
+    for head in heads:
         head.setdefault('classes', None)
         head.setdefault('hierarchy', None)
+    parts = [*nodes(config.model), *(m for p in _PHASES for m in hierarchy_metrics(config, p))]
     keys = ('num_classes', 'classes', 'hierarchy')
     blanks = [(part, key) for part in parts for key in keys if part.get(key, '') is None]
     if not blanks:
         return
-    init_default_scope(config.default_scope)
-    chosen = datasets_in(domains) or datasets_of(config, phase)
-    dataset = DATASETS.build({**chosen[0], 'lazy_init': True})
-    classes = list(dataset.metainfo['classes'])
-    known = dict(zip(keys, (len(classes), classes, getattr(dataset, 'tree', None)), strict=True))
+    first = next(members(dataset))
+    classes, tree = list(first.metainfo['classes']), None
+    if heads and model:
+        tree = _written_out(model.hierarchy)
+    elif isinstance(first, Folder):
+        source = None if heads else first.classes.source
+        tree = source or _written_out(first.classes.hierarchy)
+    known = {'num_classes': len(classes), 'classes': classes, 'hierarchy': tree}
     for part, key in blanks:
         if known[key] is None:
             raise InputError(f'{part["type"]} needs a class tree: give --hierarchy')
         part[key] = known[key]
+
+
+def _written_out(tree: Hierarchy) -> list[list[str]]:
+    return [list(branch) for branch in tree.branches]
 
 
 def hierarchy_metrics(config: Config, phase: str = 'test') -> list[MutableMapping[str, Any]]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy import name_key
 
 IGNORED = 255
 #: Marks, in a look-up table, the ids that the dataset does not have.
@@ -56,8 +57,9 @@ class LabelTable:
     def map(self, ids: np.ndarray) -> np.ndarray:
         """Turn an array of ids into uint8 class indices."""
         values, lengths = runs(ids)
-        labels = _look_up(self).take(values, mode='clip')
-        if (labels != _UNKNOWN).all() and values.min() >= 0:
+        start, table = _look_up(self)
+        labels = table.take(values.astype(np.int64) - start, mode='clip')
+        if (labels != _UNKNOWN).all():
             return labels.repeat(lengths).reshape(ids.shape)
         unknown = [str(value) for value in np.unique(values) if value not in self.by_id]
         raise InputError(
@@ -72,8 +74,10 @@ def runs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Labels come in long runs, so it is several times faster to map those than each pixel.
     """
     flat = pixels.ravel()
-    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
-    return flat[starts], np.diff(starts, append=len(flat))
+    is_boundary = np.ones(len(flat) + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=is_boundary[1:-1])
+    (boundaries,) = is_boundary.nonzero()
+    return flat[boundaries[:-1]], boundaries[1:] - boundaries[:-1]
 
 
 def source_ids(table: str) -> dict[str, int]:
@@ -90,7 +94,9 @@ def _rows(table: str) -> list[dict[str, str]]:
 def _columns(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
     indices = {name: index for index, name in enumerate(table.classes)}
     if table.own_rows:
-        return {value: indices.get(name, IGNORED) for value, name in table.own_rows}, indices
+        by_key = {name_key(name): index for name, index in indices.items()}
+        rows = table.own_rows
+        return {value: by_key.get(name_key(name), IGNORED) for value, name in rows}, indices
     by_id, by_name = {}, {}
     for row in _rows(table.name):
         target = row.get(table.protocol, row['standard'])
@@ -99,7 +105,8 @@ def _columns(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
 
 
 @functools.cache
-def _look_up(table: LabelTable) -> np.ndarray:
-    """Its last entry stands for every larger id."""
-    ids = range(max(table.by_id) + 2)
-    return np.array([table.by_id.get(value, _UNKNOWN) for value in ids], np.uint8)
+def _look_up(table: LabelTable) -> tuple[int, np.ndarray]:
+    """The first id, and each id's class. The two ends stand for every smaller and larger id."""
+    by_id = table.by_id
+    ids = range(min(by_id) - 1, max(by_id) + 2)
+    return ids.start, np.array([by_id.get(value, _UNKNOWN) for value in ids], np.uint8)

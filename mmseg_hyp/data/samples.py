@@ -4,19 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
 
-from mmseg_hyp.datasets.labels import IdLabel
+from mmseg_hyp.data.images import Header, read_header, turn
+from mmseg_hyp.data.labels import IdLabel
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import open_image, reading
 
-#: The EXIF orientations that swap width and height, and the turn that each asks for.
-_QUARTER_TURNS = {
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+#: The EXIF orientations that swap width and height.
+_QUARTER_TURNS = (5, 6, 7, 8)
 
 
 @dataclass(frozen=True)
@@ -34,24 +28,21 @@ class Sample:
     halved: bool = False
 
     def read_label(self) -> np.ndarray:
-        """Return the class of each pixel of the image as OpenCV shows it: turned by its EXIF."""
-        labels = self.label.read()
-        with reading(self.image), open_image(self.image) as image:
-            exif = Image.Exif()
-            exif.load(image.info.get('exif', b''))
-            stored, orientation = (image.height, image.width), exif.get(ExifTags.Base.Orientation)
+        """Return the class of each pixel of the upright image."""
+        return self.align(self.label.read(), read_header(self.image))
 
-        turn = _QUARTER_TURNS.get(orientation or 1)
-        if labels.shape not in (stored, stored[::-1] if turn else stored):
+    def align(self, labels: np.ndarray, header: Header) -> np.ndarray:
+        """Turn and reduce labels as the image is, or refuse labels that are not the image's."""
+        stored, orientation = header.shape, header.orientation
+        upright = stored[::-1] if orientation in _QUARTER_TURNS else stored
+        if labels.shape not in (stored, upright):
             raise InputError(
                 f'{self.image} is {stored[1]}x{stored[0]}, but its label {self.label.path} is '
                 f'{labels.shape[1]}x{labels.shape[0]}: restore the two, or remove them'
             )
-        # After a quarter turn, the label's size tells which way up it was drawn.
-        if turn and stored[0] != stored[1]:
-            if labels.shape == stored:
-                labels = np.array(Image.fromarray(labels).transpose(turn))
-        elif orientation in range(2, 9):
+        if labels.shape != upright:  # its size tells that it was drawn on the stored pixels
+            labels = turn(labels, orientation)
+        elif stored == upright and orientation in range(2, 9) and not self.label.is_upright:
             raise InputError(
                 f'{self.image} has an EXIF rotation ({orientation}), and nothing tells whether '
                 'its label does too: turn the pixels to match the label, and remove the tag'

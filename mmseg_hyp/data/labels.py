@@ -1,16 +1,33 @@
 """The forms in which labels ship. Each reads as (H, W) uint8 class indices."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmseg_hyp.datasets.label_tables import IGNORED, LabelTable, runs
+from mmseg_hyp.data.label_tables import IGNORED, LabelTable, runs
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.inputs import check_size, open_image, read_grey, reading
+
+
+@dataclass(frozen=True)
+class LabelReport:
+    """A label, with what a check of its dataset needs to know.
+
+    Attributes:
+        labels: (H, W) class indices.
+        warnings: What was passed over in reading it.
+        conventions: How the file encodes its classes, such as the colour of a palette index. All
+            files of a dataset must agree on the value of each key.
+    """
+
+    labels: np.ndarray
+    warnings: Sequence[str] = ()
+    conventions: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -19,14 +36,20 @@ class IdLabel:
 
     path: Path
     table: LabelTable
+    #: Whether labels of this kind are known to be drawn on the image after its EXIF rotation.
+    is_upright: ClassVar[bool] = False
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The files that the label is made from."""
+        return (self.path,)
 
     def read(self) -> np.ndarray:
         with reading(self.path):
             return self.table.map(read_grey(self.path))
 
-    def oddities(self) -> list[str]:
-        """What :meth:`read` passes over, and a user would want to know."""
-        return []
+    def inspect(self) -> LabelReport:
+        return LabelReport(self.read())
 
 
 @dataclass(frozen=True)
@@ -34,6 +57,10 @@ class MaskedLabel(IdLabel):
     """A PNG of ids, less the pixels that a second PNG flags."""
 
     mask: Path
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.path, self.mask
 
     def read(self) -> np.ndarray:
         labels = super().read()
@@ -57,14 +84,16 @@ class PolygonLabel(IdLabel):
                     draw.polygon(points, fill=self.table.by_name[name])
         return np.array(canvas)
 
-    def oddities(self) -> list[str]:
+    def inspect(self) -> LabelReport:
+        labels = self.read()
         # The official files use 'ground', which the devkit does not know either.
         unknown = {name for name, _ in self._parse()[1]} - {*self.table.by_name, 'ground'}
-        return [
+        warnings = [
             f'{self.path}: polygons of the unknown name {name!r} are not painted; rename them '
             'if they are of a known class'
             for name in sorted(unknown)
         ]
+        return LabelReport(labels, warnings)
 
     def _parse(self) -> tuple[tuple[int, int], list[tuple[str, list[tuple[float, float]]]]]:
         document = json.loads(self.path.read_bytes())
@@ -84,9 +113,15 @@ class PanopticLabel(IdLabel):
 
     Attributes:
         categories: The dataset's id for each segment; ``None`` if its index omits this file.
+        index: That index, ``panoptic.json``.
     """
 
     categories: Mapping[int, int] | None
+    index: Path
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.path, self.index
 
     def read(self) -> np.ndarray:
         with reading(self.path):
