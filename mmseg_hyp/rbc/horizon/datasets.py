@@ -15,8 +15,9 @@ from PIL import Image
 
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.inputs import check_image, reading
-from mmseg_hyp.rbc.horizon.geometry import line_through, to_line
-from mmseg_hyp.rbc.horizon.metadata import read_metadata, read_names
+from mmseg_hyp.rbc.horizon.geometry import line_through, to_line, to_pixels
+from mmseg_hyp.rbc.horizon.metadata import Row, read_metadata, read_names, read_origin
+from mmseg_hyp.rbc.horizon.origin import looks_top_left
 from mmseg_hyp.rbc.horizon.transforms import read_photo
 
 _LOGGER = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ _LOGGER = logging.getLogger(__name__)
 _LINE_COUNTS = {'train': 2000, 'val': 500, 'test': 500}
 _LARGEST_RHO = 50 / 224
 _NOISE = 0.1
+#: About this many photos are measured to check the origin of a CSV that does not state it.
+_ORIGIN_SAMPLES = 200
 
 
 class HorizonDataset(BaseDataset):
@@ -120,7 +123,8 @@ class Lines(HorizonDataset):
 class HLW(HorizonDataset):
     """Horizon Lines in the Wild, version 1 or 2.
 
-    An image whose two points are not finite, or coincide, is left out and counted.
+    An image whose two points are not finite, or coincide, is left out and counted. The points
+    count from the centre with y up, unless the CSV starts with the line ``# origin: top-left``.
 
     Args:
         data_root: The folder of ``metadata.csv``, or the one above it.
@@ -148,6 +152,9 @@ class HLW(HorizonDataset):
 
     def load_data_list(self) -> list[dict[str, Any]]:
         rows = read_metadata(self.root / 'metadata.csv')
+        origin = read_origin(self.root / 'metadata.csv')
+        if origin is None:
+            self._require_centred(rows)
         listed = self.root / 'split' / f'{self.split}.txt'
         names = read_names(listed)
         if unknown := [name for name in names if name not in rows]:
@@ -171,7 +178,7 @@ class HLW(HorizonDataset):
         }
         if not usable.any():
             raise InputError(f'{listed} names no image with a usable horizon')
-        return [
+        infos: list[dict[str, Any]] = [
             {
                 'img_path': str(self.root / 'images' / name),
                 'subset': subsets.get(name, ''),
@@ -181,6 +188,27 @@ class HLW(HorizonDataset):
             for name, pair, good in zip(names, points, usable, strict=True)
             if good
         ]
+        if origin == 'top-left':
+            for info in infos:
+                info['lines'] = info['lines'] @ to_pixels(*self.image_shape(info))
+        return infos
+
+    def _require_centred(self, rows: dict[str, Row]) -> None:
+        """Refuse points that count from the top left. Every split checks the same rows."""
+        points, shapes = [], []
+        for name in list(rows)[:: max(1, len(rows) // _ORIGIN_SAMPLES)]:
+            try:
+                shapes.append(self.image_shape({'img_path': self.root / 'images' / name}))
+            except (InputError, OSError):
+                continue  # `faults` reports the photo if a split uses it
+            points.append(np.reshape(rows[name].points, (2, 2)))
+        if looks_top_left(points, shapes):
+            raise InputError(
+                f'{self.root / "metadata.csv"} seems to count pixels from the top left, but HLW '
+                "counts from the image's centre, with y up. Add the first line "
+                '"# origin: top-left" to have the points converted, or "# origin: centre" if '
+                'they do count from the centre'
+            )
 
     def image_shape(self, info: dict[str, Any]) -> tuple[int, int]:
         with reading(Path(info['img_path'])), Image.open(info['img_path']) as photo:

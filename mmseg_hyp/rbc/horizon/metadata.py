@@ -12,6 +12,8 @@ from mmseg_hyp.inputs import read_text
 _DELIMITERS = ',;\t'
 #: Version 1 has the path and two points; version 2 has the image's two dimensions between them.
 _WIDTHS = (5, 7)
+_ORIGIN_LINE = re.compile(r'^[\s"]*#\s*origin\s*[:=]([^,;\t\n]*)', re.IGNORECASE | re.MULTILINE)
+_ORIGINS = {'centre': 'centre', 'center': 'centre', 'topleft': 'top-left'}
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,17 @@ def read_names(path: Path) -> list[str]:
 
 def _name(text: str) -> str:
     return PureWindowsPath(text.strip()).as_posix()
+
+
+def read_origin(path: Path) -> str | None:
+    """Return ``'centre'`` or ``'top-left'`` if ``metadata.csv`` has a line that states so."""
+    line = _ORIGIN_LINE.search(read_text(path))
+    if line is None:
+        return None
+    letters = re.sub('[^a-z]', '', line[1].lower())
+    if letters not in _ORIGINS:
+        raise InputError(f'{path}: the origin must be centre or top-left, got {line[1].strip()!r}')
+    return _ORIGINS[letters]
 
 
 def read_metadata(path: Path) -> dict[str, Row]:
