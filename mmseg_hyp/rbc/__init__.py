@@ -4,6 +4,9 @@ These are plain tensor functions, and importing them loads nothing of OpenMMLab.
 ``dim``; a result for each sample has the input's shape without that dimension. Equation numbers
 are those of "Hinge-Wasserstein".
 
+A wrong argument raises an ``InputError``. On a CUDA device, wrong values fail an asynchronous
+assertion instead, so that nothing waits. ``validate_args=False`` skips the checks on values.
+
 Example:
     >>> import torch
     >>> edges = uniform_edges(0, 4, 4)

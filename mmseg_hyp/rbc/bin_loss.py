@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.rbc.distributions import check_hinge
+from mmseg_hyp.rbc.validation import check_index_dtype, check_tensor
 
 _KINDS = ('w1', 'cramer', 'cross_entropy')
 
@@ -19,10 +20,16 @@ class BinLoss(nn.Module):
         hinge: For ``'w1'``; 0 gives plain W1.
         sigma: The target's width in bins; 0 gives a Dirac.
         hinge_target: Hinge the target too, as the authors do on HLW.
+        validate_args: Whether to check the values of the logits and the indices.
     """
 
     def __init__(
-        self, kind: str = 'w1', hinge: float = 0, sigma: float = 0, hinge_target: bool = False
+        self,
+        kind: str = 'w1',
+        hinge: float = 0,
+        sigma: float = 0,
+        hinge_target: bool = False,
+        validate_args: bool = True,
     ) -> None:
         super().__init__()
         check_hinge(hinge)
@@ -31,30 +38,46 @@ class BinLoss(nn.Module):
         if hinge and kind != 'w1':
             raise InputError(f'only w1 has a hinge: set hinge=0 for {kind}')
         self.kind, self.hinge, self.sigma, self.hinge_target = kind, hinge, sigma, hinge_target
+        self.validate_args = validate_args
 
     def forward(self, logits: Tensor, indices: Tensor, normalisation: str) -> dict[str, Tensor]:
         """Average over the samples that have a label.
 
         Args:
             logits: (N, K).
-            indices: (N, M): the bins of up to M labels, and -1 for none.
+            indices: (N, M): the bins of up to M labels, and -1 for none. (N,) gives each
+                sample one label.
             normalisation: How the logits become probabilities.
 
         Returns:
             ``loss``, and with a hinge ``below_hinge``: the percentage of samples that have no bin
             above it, and so train on plain W1.
         """
-        target = rbc.mixture_target(indices, logits.shape[1], self.sigma)
+        check_tensor(logits, 'logits')
+        check_index_dtype(indices)
+        if logits.ndim != 2 or indices.ndim not in (1, 2) or indices.shape[0] != logits.shape[0]:
+            raise InputError(
+                'logits must have shape (N, K), and indices (N,) or (N, M); got '
+                f'{tuple(logits.shape)} and {tuple(indices.shape)}: flatten the samples into N'
+            )
+        if indices.ndim == 1:
+            indices = indices.unsqueeze(1)
+        validate = self.validate_args
+        target = rbc.mixture_target(indices, logits.shape[1], self.sigma, validate_args=validate)
         logged = {}
         if self.kind == 'cross_entropy':
-            costs = rbc.cross_entropy(rbc.log_normalise(logits, normalisation), target)
+            log_probs = rbc.log_normalise(logits, normalisation, validate_args=validate)
+            costs = rbc.cross_entropy(log_probs, target, validate_args=False)
         elif self.kind == 'cramer':
-            costs = rbc.crps(rbc.normalise(logits, normalisation), target)
+            probs = rbc.normalise(logits, normalisation, validate_args=validate)
+            costs = rbc.crps(probs, target, validate_args=False)
         else:
-            probs = rbc.normalise(logits, normalisation)
-            target = rbc.apply_hinge(target, self.hinge if self.hinge_target else 0)
-            costs = rbc.hinge_wasserstein(probs, target, self.hinge)
+            probs = rbc.normalise(logits, normalisation, validate_args=validate)
+            if self.hinge_target:
+                target = rbc.apply_hinge(target, self.hinge, validate_args=False)
+            costs = rbc.hinge_wasserstein(probs, target, self.hinge, validate_args=False)
             if self.hinge:
-                logged['below_hinge'] = 100 * rbc.below_hinge(probs, self.hinge).float().mean()
+                below = rbc.below_hinge(probs, self.hinge, validate_args=False)
+                logged['below_hinge'] = 100 * below.float().mean()
         labelled = (indices >= 0).any(1)
-        return {'loss': (costs * labelled).sum() / labelled.sum().clamp_min(1), **logged}
+        return {'loss': costs.sum() / labelled.sum().clamp_min(1), **logged}

@@ -7,20 +7,39 @@ import torch
 from torch import Tensor
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.rbc import validation
+from mmseg_hyp.rbc.distributions import widened
 
 
-def dirac_target(indices: Tensor, count: int, dim: int = -1) -> Tensor:
+def dirac_target(
+    indices: Tensor, count: int, dim: int = -1, *, validate_args: bool = True
+) -> Tensor:
     """All mass on the true bin, of ``count`` bins."""
-    return gaussian_target(indices, count, 0, dim)
+    return gaussian_target(indices, count, 0, dim, validate_args=validate_args)
 
 
-def gaussian_target(indices: Tensor, count: int, sigma: float, dim: int = -1) -> Tensor:
+def gaussian_target(
+    indices: Tensor, count: int, sigma: float, dim: int = -1, *, validate_args: bool = True
+) -> Tensor:
     """A Gaussian of ``sigma`` bins around the true bin, cut at the ends and normalised."""
-    return mixture_target(indices.unsqueeze(dim), count, sigma, dim=dim)
+    validation.check_index_dtype(indices)
+    if not -indices.ndim - 1 <= dim <= indices.ndim:
+        raise InputError(
+            f'dim must be from {-indices.ndim - 1} to {indices.ndim} for indices of shape '
+            f'{tuple(indices.shape)}, got {dim}'
+        )
+    labels = indices.unsqueeze(dim)
+    return mixture_target(labels, count, sigma, dim=dim, validate_args=validate_args)
 
 
 def mixture_target(
-    indices: Tensor, count: int, sigma: float = 0, weights: Tensor | None = None, dim: int = -1
+    indices: Tensor,
+    count: int,
+    sigma: float = 0,
+    weights: Tensor | None = None,
+    dim: int = -1,
+    *,
+    validate_args: bool = True,
 ) -> Tensor:
     """Add one Gaussian (or Dirac, if ``sigma`` is 0) for each label, and normalise the sum.
 
@@ -30,6 +49,7 @@ def mixture_target(
         sigma: In bins.
         weights: Each label's weight, broadcast against ``indices``. By default they are equal.
         dim: Holds the labels on the way in, and the bins on the way out.
+        validate_args: Whether to check the tensors' values.
 
     Example:
         >>> mixture_target(torch.tensor([[0, 2], [1, -1]]), 3)
@@ -38,9 +58,19 @@ def mixture_target(
     """
     if not sigma >= 0:
         raise InputError(f'sigma cannot be negative, got {sigma}')
-    if indices.is_floating_point():
-        raise InputError('targets take bin indices: get them from bin_indices(values, edges)')
-    mass = (indices >= 0) * (1.0 if weights is None else weights)
+    if count < 1 or count % 1:
+        raise InputError(f'count must be the number of bins, a positive integer, got {count}')
+    validation.check_index_dtype(indices)
+    validation.check_dim(indices, 'indices', dim)
+    if not indices.shape[dim]:
+        raise InputError(f'indices holds no label along dim={dim}: use -1 for a missing label')
+    if validate_args:
+        validation.check_index_range(indices, count)
+    if weights is not None:
+        validation.check_weights_shape(weights, indices, dim)
+        if validate_args:
+            validation.check_weights(weights)
+    mass = (indices >= 0) * (1.0 if weights is None else widened(weights))
     bins = torch.arange(count, device=indices.device, dtype=mass.dtype)
     parts = []
     for index, weight in zip(indices.unbind(dim), mass.unbind(dim), strict=True):

@@ -17,6 +17,7 @@ from torch.nn import functional
 from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.inputs import read_text
+from mmseg_hyp.rbc.bin_loss import BinLoss
 from mmseg_hyp.rbc.bins import checked_edges
 from mmseg_hyp.rbc.decoding import check_decoding
 from mmseg_hyp.rbc.distributions import NORMALISATIONS, check_normalisation
@@ -66,6 +67,8 @@ class HorizonHead(nn.Module):
         self._stated_edges = self.edges.masked_fill(self.edges.isnan(), 0)  # NaN equals nothing
         self.linear = nn.Linear(in_channels * grid**2, len(PARAMETERS) * bins)
         self.criterion = MODELS.build(loss)
+        if isinstance(self.criterion, BinLoss):
+            self.criterion.validate_args = False  # this head makes its own logits and indices
 
     def forward(self, features: Sequence[Any]) -> Tensor:
         """Return logits, (N, 2, K), in float32 under mixed precision too."""
@@ -78,7 +81,9 @@ class HorizonHead(nn.Module):
         """``labels`` are (N, M, 2), with NaN for no line."""
         losses = {}
         for position, name in enumerate(PARAMETERS):
-            indices = rbc.bin_indices(labels[..., position], self.edges[position])
+            indices = rbc.bin_indices(
+                labels[..., position], self.edges[position], validate_args=False
+            )
             parts = self.criterion(logits[:, position], indices, self.normalisation)
             losses.update({f'{key}_{name}': value for key, value in parts.items()})
         return losses
@@ -147,12 +152,12 @@ class HorizonEstimator(BaseModel):
             return self.head.loss(logits, fields['labels'])
 
         members = torch.stack([logits, *(other(inputs) for other in self.others)])
-        probs = rbc.normalise(members, self.head.normalisation).mean(0).cpu()
+        probs = rbc.normalise(members, self.head.normalisation, validate_args=False).mean(0).cpu()
         edges = self.head.edges.cpu()
         if edges.isnan().any():
             raise InputError('the quantile bins were never fitted: train with FitBinsHook')
         values = [
-            rbc.decode(*pair, self.head.decoding)
+            rbc.decode(*pair, self.head.decoding, validate_args=False)
             for pair in zip(probs.unbind(1), edges, strict=True)
         ]
         fields.update(probs=probs, prediction=torch.stack(values, 1))

@@ -18,7 +18,8 @@ def read_bins(scores: Tensor, offsets: Tensor, normalisation: str) -> tuple[Tens
     """From scores and raw offsets (K, ...) to probabilities and positions in bins, (..., K)."""
     middles = torch.arange(len(scores), device=scores.device) + 0.5
     shifts = torch.nn.functional.hardtanh(offsets.movedim(0, -1).tanh(), -2 / 3, 2 / 3)
-    return rbc.normalise(scores.movedim(0, -1), normalisation), middles.add(shifts, alpha=0.75)
+    probs = rbc.normalise(scores.movedim(0, -1), normalisation, validate_args=False)
+    return probs, middles.add(shifts, alpha=0.75)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class DisparityDistributions:
         for rows in self.scores.row_slices():
             probs, positions = self.band(rows)
             mode = positions.gather(2, probs.argmax(2, keepdim=True)).squeeze(2)
-            bands.append(torch.stack([mode, *(own(probs) for own in UNCERTAINTIES.values())]))
+            measures = [measure(probs, validate_args=False) for measure in UNCERTAINTIES.values()]
+            bands.append(torch.stack([mode, *measures]))
         maps = torch.cat(bands, 1)
         if not maps.isfinite().all():
             raise InputError('the model gave NaN or infinite scores')

@@ -97,9 +97,12 @@ class DisparityHead(nn.Module):
         def cost(image: int, rows: slice, scores: Tensor, offsets: Tensor) -> Tensor:
             probs, positions = read_bins(scores, offsets, self.normalisation)
             if simple:
-                return rbc.point_wasserstein(probs, positions, truth[image, rows], self.hinge).sum()
+                costs = rbc.point_wasserstein(
+                    probs, positions, truth[image, rows], self.hinge, validate_args=False
+                )
+                return costs.sum()
             values, weights = (part[image, rows] for part in target)
-            probs = rbc.apply_hinge(probs, self.hinge)
+            probs = rbc.apply_hinge(probs, self.hinge, validate_args=False)
             costs = cdf_distance(probs, positions, values, weights, self.squared)
             return (costs * valid[image, rows]).sum()
 
