@@ -21,6 +21,7 @@ for _module in (
     'evaluation.metric',
     'models.hssn_head',
     'models.hyperbolic_head',
+    'models.masked_losses',
     'rbc.bin_loss',
     'rbc.horizon.datasets',
     'rbc.horizon.fitting',

@@ -14,6 +14,7 @@ _PATCHES = (
     'amp',
     'distributed',
     'optimizers',
+    'loss_crashes',
     'losses',
     'predictions',
 )

@@ -12,6 +12,7 @@ from mmseg.models.losses import CrossEntropyLoss, cross_entropy
 from torch import Tensor
 
 from mmseg_hyp.compat._wrapping import wrap
+from mmseg_hyp.compat.loss_crashes import check_segmentation_losses
 from mmseg_hyp.models.cross_entropy import resized_cross_entropy
 
 
@@ -22,6 +23,7 @@ def apply() -> None:
 def _loss_in_bands(
     original: Callable[..., Any], head: BaseDecodeHead, seg_logits: Tensor, batch_data_samples: Any
 ) -> dict[str, Tensor]:
+    check_segmentation_losses(head, seg_logits.shape[1])
     loss = head.loss_decode
     if not (
         type(loss) is CrossEntropyLoss

@@ -19,6 +19,7 @@ from torch.nn import functional
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource, path_scores
 from mmseg_hyp.models import hssn_losses
+from mmseg_hyp.models.loss_settings import with_corrected_losses
 from mmseg_hyp.models.stock_heads import fit_head_class, stock_classifier
 
 #: The weights and width of the HSSN release.
@@ -29,7 +30,7 @@ _EMBEDDING_CHANNELS = 256
 @MODELS.register_module('HSSNHead')
 def build_hssn_head(base: str, **settings: Any) -> BaseDecodeHead:
     """Build the stock head of type ``base`` with :class:`HSSNMixin`, which takes the settings."""
-    return _with_hssn(base)(**settings)
+    return _with_hssn(base)(**with_corrected_losses(settings))
 
 
 @functools.cache
