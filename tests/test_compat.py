@@ -1,14 +1,20 @@
+import argparse
+import collections
 import functools
 import http.server
 import os
+import sys
 import threading
+import types
+from pathlib import Path
 
+import addict
 import numpy as np
 import pytest
 import torch
-from mmengine import Config
+from mmengine import Config, ConfigDict
 from mmengine.hooks import CheckpointHook
-from mmengine.logging import HistoryBuffer
+from mmengine.logging import HistoryBuffer, MessageHub
 from mmengine.runner import save_checkpoint
 from mmengine.runner.checkpoint import CheckpointLoader
 from mmengine.structures import PixelData
@@ -74,6 +80,60 @@ def test_checkpoints_from_numpy_1_load(tmp_path):
     torch.save({'row': np.arange(3)}, path, _use_new_zipfile_serialization=False)
     path.write_bytes(path.read_bytes().replace(b'numpy._core.', b'numpy.core.'))
     assert load(str(path))['row'].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize('zipped', [False, True])
+def test_ordinary_mmsegmentation_checkpoints_load(tmp_path, monkeypatch, zipped):
+    module = types.ModuleType('mmcv.utils.config')  # MMCV 1.x, under MMSegmentation 0.x, had it.
+    module.ConfigDict = type('ConfigDict', (addict.Dict,), {'__module__': module.__name__})
+    hub = MessageHub('stored')
+    hub.update_scalar('train/loss', 2.0)
+    hub.update_info('settings', ConfigDict(crop=dict(size=512)))
+    meta = {
+        'CLASSES': ('road', np.str_('car')),
+        'PALETTE': np.eye(2, 3, dtype=np.uint8),
+        'hook_msgs': collections.defaultdict(list, best_score=np.float64(0.5)),
+        'config': module.ConfigDict(model=dict(depth=50)),
+        'cfg': Config(dict(model=dict(depth=101))),
+        'args': argparse.Namespace(work_dir=Path('runs/a'), gpu_ids=range(2)),
+        'others': [b'', b'text', np.array([b'a']), collections.deque([1], 2), torch.__version__],
+    }
+    stored = {'meta': meta, 'message_hub': hub.state_dict(), 'early_message_hub': hub}
+    path = tmp_path / 'a.pth'
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, module.__name__, module)
+        torch.save(stored, path, _use_new_zipfile_serialization=zipped)
+    torch.save(load(str(path)), path)  # Calibration saves again what it has loaded.
+    loaded = load(str(path))
+    assert loaded['message_hub']['runtime_info']['settings'] == {'crop': {'size': 512}}
+    assert loaded['early_message_hub'].get_scalar('train/loss').current() == 2
+    assert loaded['meta'].pop('PALETTE').tolist() == meta.pop('PALETTE').tolist()
+    assert loaded['meta'] == {
+        **meta,
+        'cfg': {'model': {'depth': 101}},
+        'args': argparse.Namespace(work_dir='runs/a', gpu_ids=range(2)),
+        'others': [b'', b'text', [b'a'], [1], torch.__version__],
+    }
+
+
+@pytest.mark.parametrize('content', [b'\x07' * 64, b'weights'], ids=['tensor', 'pickle'])
+def test_a_flipped_bit_is_refused(tmp_path, place, content):
+    path = tmp_path / 'a.pth'
+    torch.save({'weights': torch.full((64,), 7, dtype=torch.uint8)}, path)
+    data = bytearray(path.read_bytes())
+    data[data.index(content)] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match=r'a\.pth is cut short or damaged'):
+        load(f'{place}/a.pth')
+
+
+def test_a_checkpoint_that_was_saved_without_checksums_loads(tmp_path):
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save({'weights': torch.ones(1)}, tmp_path / 'a.pth')
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert load(str(tmp_path / 'a.pth'))['weights'] == 1
 
 
 def test_a_checkpoint_cannot_run_code(tmp_path, place):

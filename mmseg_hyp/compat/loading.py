@@ -2,7 +2,8 @@
 
 MMEngine's checkpoints hold log histories and numpy values, which torch's ``weights_only`` loader
 refuses, so MMEngine cannot load its own files. From a URL it loads anything, code included. Both
-routes now use ``weights_only`` with the few types that such a checkpoint needs.
+routes now use ``weights_only`` with the few types that such a checkpoint needs, and
+verify the file's checksums first.
 """
 
 import hashlib
@@ -16,19 +17,28 @@ from typing import Any
 from urllib.error import URLError
 from urllib.parse import urlsplit
 
-import numpy as np
 import torch
-from mmengine.logging import HistoryBuffer
 from mmengine.runner import Runner, checkpoint
 
+from mmseg_hyp.compat._allowed_types import allowed_globals
 from mmseg_hyp.compat._wrapping import wrap
+from mmseg_hyp.engine.checksums import verify_archive
 from mmseg_hyp.errors import InputError
 
 #: Their file names hold a checksum, and other tools share those downloads.
 _MODEL_ZOOS = ('download.openmmlab.com', 'download.pytorch.org')
-_STATISTICS = ('min', 'max', 'mean', 'current')
 #: What torch raises on a file that is cut short, or is something else.
-_DAMAGE = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, struct.error, UnicodeError)
+_DAMAGE = (
+    pickle.UnpicklingError,
+    RuntimeError,
+    EOFError,
+    LookupError,
+    struct.error,
+    AssertionError,
+    AttributeError,
+    TypeError,
+    ValueError,
+)
 
 
 def apply() -> None:
@@ -42,6 +52,7 @@ def load_from_local(filename: str, map_location: Any = None) -> Any:
     path = Path(filename).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f'there is no checkpoint file {path}')
+    verify_archive(path)
     with path.open('rb') as stream, _restricted(filename, (*_DAMAGE, OSError)):
         return torch.load(stream, map_location=map_location, weights_only=True)
 
@@ -53,13 +64,22 @@ def _load_url(original: Callable[..., Any], url: str, **kwargs: Any) -> Any:
     if parts.hostname not in _MODEL_ZOOS:
         name = f'{hashlib.sha256(url.encode()).hexdigest()[:8]}_{name}'
     kept = Path(kwargs.get('model_dir') or Path(torch.hub.get_dir(), 'checkpoints'), name)
+    if not kept.exists():
+        _download(url, kept, progress=kwargs.get('progress', True))
+    verify_archive(kept)
+    with _restricted(f'{url}, kept as {kept},', _DAMAGE):
+        return original(url, weights_only=True, file_name=name, **kwargs)
+
+
+def _download(url: str, path: Path, progress: bool) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    print(f'Downloading {url} to {path}')
     try:
-        with _restricted(f'{url}, kept as {kept},', _DAMAGE):
-            return original(url, weights_only=True, file_name=name, **kwargs)
+        torch.hub.download_url_to_file(url, str(path), progress=progress)
     except URLError as error:
         raise InputError(
             f'{url} could not be downloaded ({error.reason}). Without internet, fetch it on '
-            f'another machine and save it as {kept}'
+            f'another machine and save it as {path}'
         ) from None
 
 
@@ -74,8 +94,9 @@ def _without_config_code(original: Callable[..., Any], *args: Any, **kwargs: Any
 def _restricted(source: str, damage: tuple[type[Exception], ...]) -> Iterator[None]:
     # The context removes what it was given on exit, so it must not be given the user's own.
     known = torch.serialization.get_safe_globals()
+    additions = [item for item in allowed_globals() if item not in known]
     try:
-        with torch.serialization.safe_globals([item for item in _allowed() if item not in known]):
+        with torch.serialization.safe_globals(additions):
             yield
     except torch.OutOfMemoryError:
         raise
@@ -86,30 +107,3 @@ def _restricted(source: str, damage: tuple[type[Exception], ...]) -> Iterator[No
                 'values are loaded'
             ) from error
         raise InputError(f'{source} is cut short, damaged or not a checkpoint') from error
-
-
-def _allowed() -> list[Any]:
-    rebuilders = {
-        '_reconstruct': np.empty(0).__reduce__()[0],
-        'scalar': np.float64(0).__reduce__()[0],
-    }
-    return [
-        HistoryBuffer,
-        (_history_statistic, 'builtins.getattr'),
-        np.ndarray,
-        np.dtype,
-        *{type(np.dtype(code)) for code in '?bhilqBHILQefdU'},
-        # numpy 2 renamed the module, and checkpoints of both ages are about.
-        *(
-            (function, f'numpy.{core}.multiarray.{name}')
-            for name, function in rebuilders.items()
-            for core in ('core', '_core')
-        ),
-    ]
-
-
-def _history_statistic(owner: Any, name: str) -> Any:
-    """Stands in for ``getattr``, by which pickle stores a ``HistoryBuffer``'s methods."""
-    if owner is not HistoryBuffer or name not in _STATISTICS:
-        raise pickle.UnpicklingError(f'GLOBAL getattr({name!r})')
-    return getattr(owner, name)

@@ -1,10 +1,12 @@
 """Backbone weights from the Hugging Face Hub: ``checkpoint='hf://timm/resnet18.a1_in1k'``."""
 
+from pathlib import Path
 from typing import Any
 
 from mmengine.runner.checkpoint import CheckpointLoader
 from torch import Tensor
 
+from mmseg_hyp.engine.checksums import verify_hub_file
 from mmseg_hyp.errors import InputError
 
 _SCHEME = 'hf://'
@@ -24,4 +26,5 @@ def load_from_huggingface(filename: str, map_location: Any = None) -> dict[str, 
             f'{filename} could not be downloaded: run `hf download {name}` on another machine, and '
             f'copy its cache to {constants.HF_HUB_CACHE}'
         ) from None
+    verify_hub_file(Path(path))
     return load_file(path, device=str(map_location or 'cpu'))
