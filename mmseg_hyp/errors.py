@@ -1,5 +1,6 @@
 """The errors that the commands print without a traceback."""
 
+import signal
 from collections.abc import Sequence
 
 
@@ -22,4 +23,12 @@ def some(names: Sequence[str], most: int = 3) -> str:
 
 
 class Terminated(Exception):
-    """A run saved its state and stopped, because SIGTERM asked it to."""
+    """A training saved its state and stopped, because of Ctrl-C or SIGTERM.
+
+    Attributes:
+        signal_number: The signal that stopped it.
+    """
+
+    def __init__(self, message: str, signal_number: int = signal.SIGTERM) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number

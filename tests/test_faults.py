@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+import time
 
 import pytest
 import torch
@@ -70,6 +71,17 @@ class Fault(Hook):
 
     def term_all(self, runner, batch):
         os.system('kill -TERM 0')  # as a scheduler does: from outside, to the workers too
+
+    def ctrl_c(self, runner, batch):
+        """A terminal signals its foreground process group, which under torchrun is the launcher."""
+        leader = os.getppid() if runner.distributed else os.getpid()
+        os.killpg(leader, signal.SIGINT)
+        time.sleep(0.5)
+
+    def ctrl_c_twice(self, runner, batch):
+        self.ctrl_c(runner, batch)
+        self.ctrl_c(runner, batch)
+        time.sleep(60)
 
     def kill(self, runner, batch):
         os.kill(os.getpid(), signal.SIGKILL)
@@ -157,6 +169,63 @@ def test_a_pre_empted_job_with_ranks_and_workers_saves(train, tmp_path):
     assert read_checkpoint(tmp_path / 'rün 1')['meta']['iter'] == 4
 
 
+def test_ctrl_c_saves_with_ranks_and_workers_and_the_run_resumes(train, tmp_path):
+    flags = options(default_hooks__checkpoint__interval=100)
+    status, output = outcome(
+        launch(*train('ctrl_c'), *flags, 'train_dataloader.num_workers=1', ranks=2)
+    )
+    assert status == 130 and 'Stopped by Ctrl-C' in output and 'Traceback' not in output
+    assert saved(tmp_path / 'rün 1') == ['iter_4.pth']
+    assert command('train', *train('nothing'), '--resume', *flags) == 0
+    assert saved(tmp_path / 'rün 1') == ['iter_4.pth', 'iter_6.pth']
+
+
+def test_a_second_ctrl_c_exits_without_finishing_the_step(train, tmp_path):
+    status, output = outcome(launch(*train('ctrl_c_twice')))
+    assert status == 130 and 'Press Ctrl-C again' in output
+    assert saved(tmp_path / 'rün 1') == ['iter_2.pth']
+
+
+def test_checkpoints_by_the_clock_neither_pile_up_nor_replace_regular_ones(
+    train, tmp_path, monkeypatch
+):
+    def record(hook, runner, batch_idx, data_batch=None, outputs=None):
+        listings.append(saved(tmp_path / 'rün 1'))
+
+    listings = []
+    monkeypatch.setattr(Fault, 'after_train_iter', record)
+    flags = options(recovery_interval=0, default_hooks__checkpoint__interval=3)
+    assert command('train', *train('nothing'), *flags) == 0
+    assert listings == [
+        [],
+        ['recovery_iter_1.pth'],
+        ['recovery_iter_2.pth'],
+        ['iter_3.pth'],
+        ['iter_3.pth', 'recovery_iter_4.pth'],
+        ['iter_3.pth', 'recovery_iter_5.pth'],
+    ]
+    assert saved(tmp_path / 'rün 1') == ['iter_3.pth', 'iter_6.pth']
+
+
+@pytest.mark.parametrize('interrupted', [False, True])
+def test_the_weights_are_saved_before_a_validation(train, tmp_path, monkeypatch, interrupted):
+    def fail(*arguments, **settings):
+        if not interrupted:
+            raise MemoryError
+        signal.raise_signal(signal.SIGINT)
+
+    flags = options(train_cfg__val_interval=3, default_hooks__checkpoint__interval=100)
+    with monkeypatch.context() as patch:
+        patch.setattr(Evaluator, 'process', fail)
+        assert command('train', *train('nothing'), *flags) == (130 if interrupted else 1)
+    folder = tmp_path / 'rün 1'
+    assert saved(folder) == ['iter_3.pth' if interrupted else 'recovery_iter_3.pth']
+    (folder / 'last_checkpoint').write_text('')
+    assert read_checkpoint(folder)['meta']['iter'] == 3
+    assert command('train', *train('nothing'), '--resume', *flags) == 0
+    assert saved(folder) == (['iter_3.pth', 'iter_6.pth'] if interrupted else ['iter_6.pth'])
+
+
 @pytest.mark.parametrize('kind', ['kill_in_save', 'fill_disk'])
 def test_a_failed_save_leaves_the_last_checkpoint_for_resume(train, tmp_path, kind):
     status, output = outcome(launch(*train(kind)))
@@ -242,9 +311,13 @@ def test_a_void_batch_on_one_rank_harms_none(train, tmp_path, task):
     assert all(own.isfinite().all() for own in weights.values())
 
 
-def test_a_dead_rank_ends_the_job(train):
-    status, output = outcome(launch(*train('kill'), ranks=2))
+def test_a_dead_rank_ends_the_job_and_the_last_save_by_the_clock_resumes(train, tmp_path):
+    flags = options(recovery_interval=0, default_hooks__checkpoint__interval=100)
+    status, output = outcome(launch(*train('kill'), *flags, ranks=2))
     assert status and 'rank 1 ended with SIGKILL' in output and 'Traceback' not in output
+    assert read_checkpoint(tmp_path / 'rün 1')['meta']['iter'] in (2, 3)  # Rank 0 may be saving.
+    assert command('train', *train('nothing'), '--resume', *flags) == 0
+    assert saved(tmp_path / 'rün 1') == ['iter_6.pth']
 
 
 def test_nodes_that_see_different_checkpoints_do_not_resume(train, tmp_path):

@@ -62,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except Terminated as stop:
         print(stop, file=sys.stderr)
-        return 128 + signal.SIGTERM
+        return 128 + stop.signal_number
     except Exception as error:
         print(f'error: {_describe(error)}', file=sys.stderr)
         return 1

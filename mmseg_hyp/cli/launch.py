@@ -1,13 +1,18 @@
 """``torchrun``, ending in one line where it would add a traceback to a rank's own message."""
 
+import os
 import sys
 
 from torch.distributed import run
 from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
+#: How long the ranks may take to finish their step and save. torchrun would kill them after 30.
+_SHUTDOWN_SECONDS = 600
+
 
 def main() -> int:
+    os.environ.setdefault('TORCH_ELASTIC_SHUTDOWN_TIMEOUT', str(_SHUTDOWN_SECONDS))
     try:
         run.main()
     except ChildFailedError as error:

@@ -9,10 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.files import atomic_write
 
 _POINTER = 'last_checkpoint'
 _STEP = re.compile(r'(iter|epoch)_(\d+)')
 _BEST = re.compile(r'(best_.+_)\d+\.pth')
+#: Starts the name of a checkpoint that is deleted once there is a later one.
+RECOVERY_PREFIX = 'recovery_'
 #: An empty file, which says that the training has reached its end.
 FINISHED = 'finished'
 #: What a test leaves there. Beside a later run's checkpoints, it would pass for their scores.
@@ -49,8 +52,15 @@ def last_checkpoint(folder: Path) -> Path | None:
         return folder / name.name
     if name.is_file() and not (name.parent / _POINTER).exists():
         return name  # in a CheckpointHook's out_dir, and not in the folder that this is a copy of
-    latest = filter(None, (_latest(folder, f'{unit}_') for unit in ('iter', 'epoch')))
+    prefixes = ('iter_', 'epoch_', f'{RECOVERY_PREFIX}iter_')
+    latest = filter(None, (_latest(folder, prefix) for prefix in prefixes))
     return max(latest, key=lambda path: path.stat().st_mtime_ns, default=None)
+
+
+def set_last_checkpoint(path: Path) -> None:
+    """Record a checkpoint as the last one of its folder."""
+    with atomic_write(path.with_name(_POINTER)) as stream:
+        stream.write(os.fsencode(path))
 
 
 def _latest(folder: Path, prefix: str) -> Path | None:
