@@ -12,7 +12,7 @@ from mmengine.runner import ValLoop
 from mmseg_hyp.datasets.samples import Sample
 from mmseg_hyp.engine.checkpoints import read_checkpoint as load
 from mmseg_hyp.engine.work_dirs import last_checkpoint
-from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.runs.configs import is_saved, load_config
 from tests.helpers import PLAIN, REPOSITORY, command, options
 
 
@@ -91,6 +91,7 @@ def test_a_run_follows_a_new_length_or_rate(plain, streets, tmp_path, first):
 
 
 def test_the_saved_config_goes_on_from_the_end_and_where_it_lies(plain, streets, tmp_path):
+    plain.write_text(PLAIN + "backbone_name = 'vit_base_patch16'\n")
     flags = [plain, '--data-root', streets, '--work-dir', tmp_path / 'run']
     assert command('train', *flags, *options(train_cfg__max_iters=2)) == 0
     assert command('train', *flags, *options(resume=True)) == 0
@@ -98,7 +99,11 @@ def test_the_saved_config_goes_on_from_the_end_and_where_it_lies(plain, streets,
     saved = Config.fromfile(tmp_path / 'run/plain.py')
     assert (saved.load_from, saved.resume) == (None, False)
 
+    (tmp_path / 'run/derived.py').write_text("_base_ = 'plain.py'")
+    assert not is_saved(load_config(tmp_path / 'run/derived.py'))
+
     # As 0.1.0 saved it.
+    saved.pop('saved_by_training', None)
     saved.update(load_from=str(tmp_path / 'run/iter_2.pth'), resume=True)
     saved.dump(tmp_path / 'run/old.py')
     assert load_config(tmp_path / 'run/old.py').load_from is None

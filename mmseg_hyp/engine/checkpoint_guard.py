@@ -9,13 +9,8 @@ from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
-from mmseg_hyp.engine.checkpoints import (
-    class_problems,
-    new_stamp,
-    require_fit,
-    stamp_of,
-    weights_of,
-)
+from mmseg_hyp.engine.checkpoints import class_problems, new_stamp, require_fit, stamp_of
+from mmseg_hyp.engine.weight_fit import check_load_from
 from mmseg_hyp.engine.work_dirs import FINISHED, move_earlier_run
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
@@ -25,7 +20,7 @@ from mmseg_hyp.errors import InputError
 class CheckpointGuard(Hook):
     """Checks a checkpoint that is tested or resumed, where MMEngine would only warn.
 
-    A checkpoint that merely starts a training (``load_from``) need fit only in part.
+    A checkpoint that merely starts a training (``load_from``) may leave part of the model new.
 
     Args:
         testing: The run is a test.
@@ -54,8 +49,8 @@ class CheckpointGuard(Hook):
         elif runner._resume:
             self._require_resumable(checkpoint)
             require_fit(model, checkpoint, _classes(runner.train_dataloader), testing=False)
-        elif weights_of(checkpoint).keys().isdisjoint(model.state_dict()):
-            raise InputError("load_from has none of this model's weights under their names")
+        else:
+            check_load_from(runner, checkpoint)
 
     def _require_resumable(self, checkpoint: dict[str, Any]) -> None:
         if self.loaded.get('smoke', False) != self.smoke:

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import re
 from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,10 @@ from mmseg_hyp.engine.work_dirs import last_checkpoint
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.settings import datasets_in, shipped_configs, type_name
 
+#: Training sets this key in the config that it saves.
+SAVED_KEY = 'saved_by_training'
+#: Top-level keys that this package reads, besides those of the Runner.
+_OPTIONAL_KEYS = ('min_weight_fit', 'recovery_interval')
 _GENERATED = ('Lines', 'Planes')
 _ALSO_SPLIT = ('hlw', 'planes', 'sceneflow')
 
@@ -57,7 +62,7 @@ def load_config(
 
 def _refuse_typos(config: Config, options: Mapping[str, Any]) -> None:
     """A new key may be for a hook of the user's own, unless it is nearly a known one."""
-    known = [*config, *inspect.signature(Runner).parameters]
+    known = [*config, *_OPTIONAL_KEYS, *inspect.signature(Runner).parameters]
     for key in {name.partition('.')[0] for name in options} - {*known}:
         if close := difflib.get_close_matches(key, known, n=1, cutoff=0.85):
             raise InputError(f'--cfg-options sets {key}, which nothing reads: is it {close[0]}?')
@@ -85,8 +90,19 @@ def choose_work_dir(config: Config, flag: str | None) -> Path:
 
 
 def is_saved(config: Config) -> bool:
-    """Whether a training wrote this config's file."""
-    return 'CheckpointGuard' in config.text and '_base_' not in config.text
+    """Whether a training wrote this config's file. Inheriting from such a file does not count."""
+    if not config.filename or not Path(config.filename).is_file():
+        return False
+    text = Path(config.filename).read_text(encoding='utf-8')
+    if SAVED_KEY in text:
+        return bool(config.get(SAVED_KEY))
+    return _was_saved_without_key(text)
+
+
+def _was_saved_without_key(text: str) -> bool:
+    """Recognise the configs that earlier releases saved: they name our hook, and have no base."""
+    inherits = re.search(r'\b_base_"?\s*[=:]|\bread_base\(', text)
+    return 'CheckpointGuard' in text and not inherits
 
 
 def require(config: Config, purpose: str, *keys: str) -> None:

@@ -1,5 +1,6 @@
 """MMEngine's Runner, as ``train`` and ``test`` need it."""
 
+import copy
 import functools
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from mmseg_hyp.engine.schedules import fitting_schedule
+from mmseg_hyp.engine.signals import start_worker
 from mmseg_hyp.engine.speed import match_layouts, put_channels_last
-from mmseg_hyp.engine.watchdog import start_worker
+from mmseg_hyp.engine.weight_fit import check_pretrained_weights
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.evaluation.metric import HierarchyMetric
 from mmseg_hyp.files import write_text
 from mmseg_hyp.models.coarse import predict_coarsely
-from mmseg_hyp.runs.configs import is_saved
+from mmseg_hyp.runs.configs import SAVED_KEY, is_saved
 from mmseg_hyp.runs.switches import wrapper_type
 
 #: The iteration of the last validation, which checkpoints hold.
@@ -31,6 +33,10 @@ class TrainRunner(Runner):
         if wrapper_type(self.cfg) == 'AmpOptimWrapper':
             put_channels_last(model)
         return super().wrap_model(model_wrapper_cfg, model)
+
+    def _init_model_weights(self) -> None:
+        with check_pretrained_weights(self):
+            super()._init_model_weights()
 
     @staticmethod
     def build_dataloader(*arguments: Any, **settings: Any) -> DataLoader:
@@ -57,7 +63,9 @@ class TrainRunner(Runner):
         path = Path(self.work_dir, source.name)
         if path.resolve() == source.resolve() and not is_saved(self.cfg):
             path = path.with_stem(f'{path.stem}_saved')
-        write_text(path, self.cfg.dump())
+        saved = copy.deepcopy(self.cfg)
+        saved[SAVED_KEY] = True
+        write_text(path, saved.dump())
 
     def _owes_validation(self) -> bool:
         """A checkpoint precedes its step's validation, which may have found it the best."""
