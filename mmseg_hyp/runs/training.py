@@ -13,6 +13,7 @@ from mmengine.runner import Runner
 from mmseg_hyp.deployment.cards import Card
 from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.engine.recovery import RecoveryHook
 from mmseg_hyp.engine.watchdog import Watchdog
 from mmseg_hyp.engine.work_dirs import FINISHED, find_checkpoint, last_checkpoint, sole_use
 from mmseg_hyp.runs.checks import require_sound
@@ -55,6 +56,7 @@ def train(
 
 
 def _run(runner: Runner, config: Config, smoke: bool) -> None:
+    runner.register_hook(RecoveryHook())
     runner.register_hook(watchdog := Watchdog())
     loaders = [runner.train_dataloader, *([runner.val_dataloader] if runner.val_loop else [])]
     require_sound([loader.dataset for loader in loaders], runner.logger)
@@ -63,13 +65,15 @@ def _run(runner: Runner, config: Config, smoke: bool) -> None:
         score_coarsely(runner, runner.val_evaluator)
         if smoke:
             shorten_validation(runner)
-    with watchdog:
-        runner.train()
+    try:
+        with watchdog:
+            runner.train()
+    finally:
+        # Left to the garbage collector, each worker would be waited for in vain, for five seconds.
+        vars(runner.train_loop).pop('dataloader_iterator', None)
+        for loader in loaders:
+            loader._iterator = None
     Path(runner.work_dir, FINISHED).touch()
-    # Left to the garbage collector, each worker would be waited for in vain, for five seconds.
-    vars(runner.train_loop).pop('dataloader_iterator', None)
-    for loader in loaders:
-        loader._iterator = None
 
 
 def _choose_checkpoint(config: Config) -> str | None:
