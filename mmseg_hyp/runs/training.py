@@ -13,6 +13,7 @@ from mmengine.utils.dl_utils import set_multi_processing
 
 from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.engine.checkpoints import Checkpoint, read_checkpoint, stamp_of
+from mmseg_hyp.engine.recovery import RecoveryHook
 from mmseg_hyp.engine.watchdog import Watchdog
 from mmseg_hyp.engine.work_dirs import FINISHED, find_checkpoint, last_checkpoint, sole_use
 from mmseg_hyp.runs.configs import add_hook, require
@@ -61,6 +62,7 @@ def train(
 
 
 def _run(runner: Runner, config: Config, data: TrainingData, smoke: bool) -> None:
+    runner.register_hook(RecoveryHook())
     runner.register_hook(watchdog := Watchdog())
     runner._train_dataloader = {**runner._train_dataloader, 'dataset': data.train}
     if data.val is not None:
@@ -74,13 +76,15 @@ def _run(runner: Runner, config: Config, data: TrainingData, smoke: bool) -> Non
             runner.register_hook(RehearsalHook())
         if smoke:
             shorten_validation(runner)
-    with watchdog:
-        runner.train()
+    try:
+        with watchdog:
+            runner.train()
+    finally:
+        # Left to the garbage collector, each worker would be waited for in vain, for five seconds.
+        vars(runner.train_loop).pop('dataloader_iterator', None)
+        for loader in loaders:
+            loader._iterator = None
     Path(runner.work_dir, FINISHED).touch()
-    # Left to the garbage collector, each worker would be waited for in vain, for five seconds.
-    vars(runner.train_loop).pop('dataloader_iterator', None)
-    for loader in loaders:
-        loader._iterator = None
 
 
 def _choose_checkpoint(config: Config) -> str | None:
