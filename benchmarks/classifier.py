@@ -13,6 +13,8 @@ from torch.nn import functional
 from benchmarks.timing import Case
 from mmseg_hyp.geometry import gyroplane_logits
 
+_MARGIN = 4e-3
+
 
 def cases(device: str) -> Iterator[Case]:
     paper = (2, 512, 128, 256)
@@ -65,12 +67,12 @@ def _case(
     for tensor in (features, offsets, normals, weight, bias):
         tensor.requires_grad_()
     # Each contender gets its gradient in the layout of its own output.
-    our_grads = torch.randn_like(gyroplane_logits(features, offsets, normals))
+    our_grads = torch.randn_like(gyroplane_logits(features, offsets, normals, margin=_MARGIN))
     conv_grads = torch.randn_like(functional.conv2d(features, weight, bias))
 
     def ours() -> object:
         inputs = (features, offsets, normals)
-        return torch.autograd.grad(gyroplane_logits(*inputs), inputs, our_grads)
+        return torch.autograd.grad(gyroplane_logits(*inputs, margin=_MARGIN), inputs, our_grads)
 
     def convolution() -> object:
         inputs = (features, weight, bias)

@@ -41,14 +41,15 @@ def test_the_banded_loss_equals_the_stock_one(device, align_corners, loss, monke
     torch.testing.assert_close(*(torch.autograd.grad(own['loss_ce'], logits) for own in found))
 
 
-def test_the_classifier_compiles_without_a_graph_break():
+@pytest.mark.parametrize('feature_map', ['exponential', 'clip'])
+def test_the_classifier_compiles_without_a_graph_break(feature_map):
     inputs = [
         scale * torch.randn(shape)
         for scale, shape in ((1, (2, 6, 3, 5)), (0.1, (4, 6)), (1, (4, 6)))
     ]
     inputs = [own.requires_grad_() for own in inputs]
     compiled = torch.compile(gyroplane_logits, fullgraph=True, backend='eager')
-    found = [function(*inputs) for function in (compiled, gyroplane_logits)]
+    found = [function(*inputs, 1.0, 4e-3, feature_map) for function in (compiled, gyroplane_logits)]
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
     grads = (torch.autograd.grad(own.sin().sum(), inputs) for own in found)
     torch.testing.assert_close(*grads, rtol=1e-3, atol=1e-3)

@@ -40,7 +40,7 @@ def test_the_laws_of_gyroplanes(seed, curvature, dtype):
         torch.randn(4, 6, dtype=dtype),
         torch.linalg.qr(torch.randn(6, 6, dtype=dtype))[0],
     )
-    logits = gyroplane_logits(features, offsets, normals, curvature)
+    logits = gyroplane_logits(features, offsets, normals, curvature, 4e-3)
     tolerance = 1e-3 if dtype == torch.float32 else 1e-9
 
     def holds(found, expected=logits):
@@ -49,12 +49,12 @@ def test_the_laws_of_gyroplanes(seed, curvature, dtype):
         )
 
     turned = torch.einsum('nchw,cd->ndhw', features, turn)
-    holds(gyroplane_logits(turned, offsets @ turn, normals @ turn, curvature))
-    holds(gyroplane_logits(features, offsets, -3 * normals, curvature), -3 * logits)
-    holds(gyroplane_logits(root * features, root * offsets, normals) / root)
+    holds(gyroplane_logits(turned, offsets @ turn, normals @ turn, curvature, 4e-3))
+    holds(gyroplane_logits(features, offsets, -3 * normals, curvature, 4e-3), -3 * logits)
+    holds(gyroplane_logits(root * features, root * offsets, normals, 1, 4e-3) / root)
     lengths = root * offsets.norm(dim=1, keepdim=True)
     on_planes = (offsets * lengths.atanh() / lengths)[..., None, None]
-    own = gyroplane_logits(on_planes, offsets, normals, curvature).flatten(1).diagonal()
+    own = gyroplane_logits(on_planes, offsets, normals, curvature, 4e-3).flatten(1).diagonal()
     holds(own, torch.zeros_like(own))
 
 

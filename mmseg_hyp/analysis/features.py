@@ -15,7 +15,13 @@ from torch.nn import functional
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.samples import labels_of, logits_of
 from mmseg_hyp.evaluation.tiles import check_labels
-from mmseg_hyp.geometry.distances import ball_distances, ball_norms, embed, gyroplane_distances
+from mmseg_hyp.geometry.distances import (
+    ball_distances,
+    ball_norms,
+    embed,
+    gyroplane_distances,
+    saturation_length,
+)
 from mmseg_hyp.hierarchy import name_key
 from mmseg_hyp.models.classifier import GyroplaneClassifier
 from mmseg_hyp.models.coarse import last_head
@@ -52,8 +58,9 @@ class Ball:
     name = 'hyperbolic'
 
     def __init__(self, classifier: GyroplaneClassifier) -> None:
-        self.classifier, self.ball = classifier, (classifier.curvature, classifier.margin)
-        self.cap = math.atanh(1 - classifier.margin) / math.sqrt(classifier.curvature)
+        self.classifier = classifier
+        self.ball = (classifier.curvature, classifier.margin, classifier.feature_map)
+        self.cap = saturation_length(*self.ball)
 
     def norms(self, lengths: Tensor) -> Tensor:
         return ball_norms(lengths, *self.ball)

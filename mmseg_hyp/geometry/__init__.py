@@ -1,5 +1,5 @@
 """Poincaré-ball mathematics: tensors in, tensors out."""
 
-from mmseg_hyp.geometry.gyroplane import DEFAULT_MARGIN, check_ball, gyroplane_logits
+from mmseg_hyp.geometry.gyroplane import check_ball, check_feature_map, gyroplane_logits
 
-__all__ = ['DEFAULT_MARGIN', 'check_ball', 'gyroplane_logits']
+__all__ = ['check_ball', 'check_feature_map', 'gyroplane_logits']

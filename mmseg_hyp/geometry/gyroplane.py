@@ -8,6 +8,10 @@ expanding leaves one matrix product. With feature x, offset r, unit normal u and
     b = <r, u> / (1 - c|r|²)        v = u + 2cb r        t = 2 min(√c|x|, artanh(1 - margin))
     logit = λ_r |w| / √c · asinh(sinh(t) <x, v> / |x| - 2√c b cosh(t))
 
+With ``feature_map='clip'``, the feature itself is the point in the ball, and only t changes:
+
+    t = 2 artanh(min(√c|x|, 1 - margin))
+
 geoopt stays out of this: its float32 ``arsinh`` is wrong for large negative input.
 """
 
@@ -24,8 +28,8 @@ from torch.autograd.function import once_differentiable
 from mmseg_hyp.bands import slices, tile_length
 from mmseg_hyp.errors import InputError
 
-#: Embeddings end at (1 - margin) of the ball's radius. The paper's Table 3 shows this value.
-DEFAULT_MARGIN = 4e-3
+#: The ways to map a feature into the ball: the exponential map (Eq. 7), or a norm clip alone.
+FEATURE_MAPS = ('exponential', 'clip')
 #: Floor on |x| and |w|, which are divided by. ReLU features can be all zero.
 _MIN_NORM = 1e-12
 #: Floor on 1 - c|r|², for an offset that rounding has put on the boundary.
@@ -40,12 +44,19 @@ def check_ball(curvature: float, margin: float) -> None:
         raise InputError(f'margin must lie between 0 and 1 (4e-3 in the paper), got {margin}')
 
 
+def check_feature_map(feature_map: str) -> None:
+    """Raise an error if ``feature_map`` is not one of ``FEATURE_MAPS``."""
+    if feature_map not in FEATURE_MAPS:
+        raise InputError(f"feature_map must be 'exponential' or 'clip', got {feature_map!r}")
+
+
 def gyroplane_logits(
     features: Tensor,
     offsets: Tensor,
     normals: Tensor,
     curvature: float = 1.0,
-    margin: float = DEFAULT_MARGIN,
+    margin: float | None = None,
+    feature_map: str = 'exponential',
 ) -> Tensor:
     """Map features into the ball (Eq. 7) and score them against each gyroplane (Eq. 11).
 
@@ -54,7 +65,10 @@ def gyroplane_logits(
         offsets: A point r on each gyroplane, (K, C), with norm below 1/√c.
         normals: The normal w of each gyroplane, (K, C).
         curvature: c; the ball has curvature -c and radius 1/√c.
-        margin: Embeddings are shortened to norm (1 - margin)/√c at most.
+        margin: Embeddings are shortened to norm (1 - margin)/√c at most. This argument is
+            required. The paper uses 4e-3, and ``GyroplaneClassifier`` uses 0.5 by default.
+        feature_map: ``'exponential'`` applies Eq. 7. ``'clip'`` uses each feature as a point of
+            the ball, and only shortens the features that lie beyond the margin.
 
     Returns:
         Logits, (N, K, H, W): float64 if an input is, else float32, also under autocast.
@@ -63,10 +77,16 @@ def gyroplane_logits(
         >>> features = torch.tensor([0.3, -0.4]).view(1, 2, 1, 1)
         >>> offsets = torch.tensor([[0.0, 0.0], [0.2, 0.1]])
         >>> normals = torch.tensor([[1.0, 0.0], [0.5, -1.5]])
-        >>> gyroplane_logits(features, offsets, normals).flatten()
+        >>> gyroplane_logits(features, offsets, normals, margin=4e-3).flatten()
         tensor([1.3137, 3.4127])
     """
+    if margin is None:
+        raise InputError(
+            'gyroplane_logits requires a margin, because the logits depend strongly on it. Pass '
+            "margin=4e-3 for the paper's model, or margin=0.5 for the default GyroplaneClassifier"
+        )
     check_ball(curvature, margin)
+    check_feature_map(feature_map)
     if (
         features.ndim != 4
         or offsets.shape != normals.shape
@@ -86,17 +106,25 @@ def gyroplane_logits(
         if torch.compiler.is_compiling() or torch.jit.is_tracing():  # these fuse for themselves
             pixels = pixels.to(dtype)
             norms = pixels.square().sum(1, keepdim=True).clamp_min(_MIN_NORM**2).sqrt()
-            slopes, bends = _pixel_terms(norms, curvature, margin)
+            slopes, bends = _pixel_terms(norms, curvature, margin, feature_map)
             logits = (directions @ pixels * slopes + shifts * bends).asinh() * scales
         else:
             products, norms = _ProductsAndNorms.apply(pixels, directions)
-            terms = _pixel_terms(norms.clamp_min(_MIN_NORM), curvature, margin)
+            terms = _pixel_terms(norms.clamp_min(_MIN_NORM), curvature, margin, feature_map)
             logits = _Logits.apply(products, *terms, shifts, scales, torch.is_grad_enabled())
     return logits.reshape(features.shape[0], normals.shape[0], *features.shape[2:])
 
 
-def _pixel_terms(norms: Tensor, curvature: float, margin: float) -> tuple[Tensor, Tensor]:
+def _pixel_terms(
+    norms: Tensor, curvature: float, margin: float, feature_map: str
+) -> tuple[Tensor, Tensor]:
     """Return sinh(t) / |x| and cosh(t)."""
+    if feature_map == 'clip':
+        radii = (math.sqrt(curvature) * norms).clamp_max(1 - margin)
+        # The distance to the boundary is clamped separately, since 1 - margin can round to 1.
+        gaps = (1 - math.sqrt(curvature) * norms).clamp_min(margin)
+        denominators = gaps * (1 + radii)
+        return 2 * radii / norms / denominators, (1 + radii.square()) / denominators
     t = 2 * (math.sqrt(curvature) * norms).clamp_max(math.atanh(1 - margin))
     return t.sinh() / norms, t.cosh()
 

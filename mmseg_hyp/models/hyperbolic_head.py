@@ -11,7 +11,11 @@ from mmseg_hyp.models.stock_heads import fit_head_class, stock_classifier
 
 @MODELS.register_module('HyperbolicHead')
 def build_hyperbolic_head(
-    base: str, curvature: float = 1.0, margin: float | None = None, **settings: Any
+    base: str,
+    curvature: float = 1.0,
+    margin: float | None = None,
+    feature_map: str | None = None,
+    **settings: Any,
 ) -> BaseDecodeHead:
     """Build a stock head with gyroplanes in place of its last convolution.
 
@@ -21,9 +25,10 @@ def build_hyperbolic_head(
         base: The stock head's type, such as ``'FCNHead'``.
         curvature: c; the ball has radius 1/√c.
         margin: Embeddings are capped at norm (1 - margin)/√c; see ``GyroplaneClassifier``.
+        feature_map: ``'exponential'`` or ``'clip'``; see ``GyroplaneClassifier``.
         **settings: The stock head's own arguments.
     """
     head = fit_head_class(base)(**settings)
     channels = stock_classifier(head).in_channels
-    head.conv_seg = GyroplaneClassifier(channels, head.num_classes, curvature, margin)
+    head.conv_seg = GyroplaneClassifier(channels, head.num_classes, curvature, margin, feature_map)
     return head
