@@ -31,7 +31,7 @@ def _shallow(monkeypatch):
     monkeypatch.setattr('mmseg_hyp.runs.conversion.load_config', load)
 
 
-def release(network):
+def release(network, hyperbolic=True):
     from mmseg_hyp.runs import conversion
 
     settings = conversion.load_config(f'configs/flat_euc_{network}.py').model
@@ -41,22 +41,31 @@ def release(network):
     return {
         **MODELS.build(settings).state_dict(),
         'normals': torch.randn(19, 512),
-        'offsets': 0.02 * torch.randn(19, 512),
+        'offsets': 0.02 * torch.randn(19, 512) if hyperbolic else torch.zeros(19, 512),
         'ball.isp_c': torch.tensor(0.5413),
         f'{head}step': torch.zeros(1),
         f'{head}proj_head.proj.0.bias': torch.zeros(2048),
     }
 
 
-def convert(kind, weights, folder):
-    torch.save({'state_dict': weights}, folder / 'release.pth')
-    return command('convert_checkpoint', kind, folder / 'release.pth', folder / 'ours.pth')
+def convert(kind, weights, folder, *flags, **fields):
+    torch.save({'state_dict': weights, **fields}, folder / 'release.pth')
+    stated = [kind] if kind else []
+    paths = [folder / 'release.pth', folder / 'ours.pth']
+    return command('convert_checkpoint', *stated, *paths, *flags)
 
 
-@pytest.mark.parametrize('network', ['deeplabv3plus_r101', 'ocrnet_hr48'])
-def test_hyperbolic_logits_equal_the_releases_formula(tmp_path, network):
+@pytest.mark.parametrize(
+    ('network', 'flags', 'exponential'),
+    [
+        ('deeplabv3plus_r101', [], False),
+        ('ocrnet_hr48', ['--feature-map', 'clip'], False),
+        ('ocrnet_hr48', [], True),
+    ],
+)
+def test_hyperbolic_logits_equal_the_releases_formula(tmp_path, network, flags, exponential):
     weights = release(network)
-    assert convert('flat_hyp', weights, tmp_path) == 0
+    assert convert('flat_hyp', weights, tmp_path, *flags) == 0
     require_fit(
         MODELS.build(Config.fromfile(tmp_path / 'ours.py').model),
         read_checkpoint(tmp_path / 'ours.pth'),
@@ -69,7 +78,7 @@ def test_hyperbolic_logits_equal_the_releases_formula(tmp_path, network):
 
     ball = geoopt.PoincareBall(torch.tensor(1, dtype=torch.float64))
     offsets, normals = weights['offsets'].double(), weights['normals'].double()
-    points = ball.projx(ball.expmap0(features.double(), project=False))
+    points = ball.expmap0(features.double(), project=False) if exponential else features.double()
     points = points * (0.996 / points.norm(dim=1, keepdim=True)).clamp_max(1)
     z = ball.mobius_add(-offsets, points.unsqueeze(1), project=False)
     along = (z * normals).sum(2) / normals.norm(dim=1)
@@ -78,9 +87,9 @@ def test_hyperbolic_logits_equal_the_releases_formula(tmp_path, network):
 
 
 def test_euclidean_and_hssn_releases_keep_their_classifiers(tmp_path):
-    weights = release('deeplabv3plus_r101')
+    weights = release('deeplabv3plus_r101', hyperbolic=False)
     (tmp_path / 'hssn').mkdir()
-    assert convert('flat_euc', weights, tmp_path) == 0
+    assert convert(None, weights, tmp_path) == 0
     kept = read_checkpoint(tmp_path / 'ours.pth')['state_dict']['decode_head.conv_seg.weight']
     assert kept.equal(weights['decode_head.conv_seg.weight'])
 
@@ -146,4 +155,31 @@ def test_cdns_keys_land_in_their_layers(tmp_path, capsys):
     assert convert('cdn', weights, tmp_path) == 0
     torch.testing.assert_close(read_checkpoint(tmp_path / 'ours.pth')['state_dict'], ours)
     assert Predictor(tmp_path / 'ours.pth').model.head.normalisation == 'softmax'
-    assert convert('cdn', weights, tmp_path) == 1
+    assert convert(None, weights, tmp_path, best_EPE=1.0) == 0
+    assert not list(tmp_path.glob('before_*'))
+
+    (tmp_path / 'ours.py').write_text('# my own config')
+    assert convert('cdn', weights, tmp_path) == 0
+    (backup,) = tmp_path.glob('before_*')
+    assert (backup / 'ours.py').read_text() == '# my own config'
+    assert (backup / 'ours.pth').is_file()
+
+    (tmp_path / 'depth').mkdir()
+    assert convert('cdn', weights, tmp_path / 'depth', best_RMSE=1.0) == 1
+    assert 'depth model' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ('stated', 'hyperbolic', 'config', 'message'),
+    [
+        ('flat_euc', True, None, 'convert it as flat_hyp'),
+        ('flat_hyp', False, None, 'convert it as flat_euc'),
+        ('flat_euc', False, 'model = dict(hyperbolic=True)', 'convert it as flat_hyp'),
+        ('flat_hyp', True, 'model = dict(hyperbolic=False)', 'contradicts itself'),
+    ],
+)
+def test_a_wrong_kind_is_refused(tmp_path, capsys, stated, hyperbolic, config, message):
+    weights = release('deeplabv3plus_r101', hyperbolic)
+    assert convert(stated, weights, tmp_path, meta={'config': config}) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / 'ours.pth').exists()

@@ -69,8 +69,8 @@ class Ball:
         return ball_distances(embed(first, *self.ball), embed(second, *self.ball), self.ball[0])
 
     def to_planes(self, features: Tensor) -> Tensor:
-        planes = (self.classifier.offsets.data.cpu(), self.classifier.normals.data.cpu())
-        return gyroplane_distances(features, *planes, *self.ball)
+        offsets, normals = self.classifier.offsets.data.cpu(), self.classifier.normals.data.cpu()
+        return gyroplane_distances(features, offsets, normals, *self.ball)
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,24 @@
 """The authors' released weights, as a checkpoint and a config of ours."""
 
+import io
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from mmengine import Config
 from mmengine.registry import init_default_scope
-from mmengine.runner import save_checkpoint
 from mmseg.datasets import CityscapesDataset
 from mmseg.registry import MODELS
 from torch import Tensor
 
 from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.deployment.outputs import check_outputs, write_outputs
 from mmseg_hyp.engine.checkpoints import new_stamp, read_checkpoint, weights_of
 from mmseg_hyp.errors import InputError, some
-from mmseg_hyp.files import write_text
 from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.runs.release_kinds import detect_kind
 from mmseg_hyp.settings import shipped_configs
 
 #: Up to this norm of an offset, the release's second clip, which Eq. 11 lacks, never acts.
@@ -29,20 +31,45 @@ _CDN_NAMES = {
 }
 
 
-def convert(kind: str, source: str, out: Path) -> Path:
-    """Write the checkpoint ``out`` and, beside it, its config, whose path is returned.
+@dataclass(frozen=True)
+class Conversion:
+    """What was converted: the model's kind, its feature map if it has one, and its new config."""
+
+    kind: str
+    feature_map: str | None
+    config: Path
+
+
+def convert(kind: str | None, source: str, out: Path, feature_map: str | None = None) -> Conversion:
+    """Write the checkpoint ``out`` and, beside it, its config. Other files there are moved aside.
 
     Args:
-        kind: ``'flat_hyp'``, ``'flat_euc'``, ``'hssn'`` or ``'cdn'``. The keys tell the network.
+        kind: ``'flat_hyp'``, ``'flat_euc'``, ``'hssn'`` or ``'cdn'``, which must be the file's
+            kind, or ``None`` to accept any of them.
         source: The released file.
-        out: A new file.
+        out: The new checkpoint.
+        feature_map: The map of a hyperbolic model. The default is that of the published weights:
+            ``'clip'`` for DeepLabV3+, and ``'exponential'`` for OCRNet.
     """
     if out.suffix == '.py':
         raise InputError(f'{out} would be the config: name the checkpoint, such as {out.stem}.pth')
-    if taken := [str(path) for path in (out, out.with_suffix('.py')) if path.exists()]:
-        raise InputError(f'{some(taken)} would be overwritten: choose another name')
-    weights = weights_of(read_checkpoint(source))
+    config_path = out.with_suffix('.py')
+    check_outputs([out, config_path], inputs=[source])
+    checkpoint = read_checkpoint(source)
+    found_kind, evidence = detect_kind(checkpoint)
+    if kind not in (None, found_kind):
+        raise InputError(
+            f'{source} is not a {kind} release: {evidence}. Leave out the kind to convert it as '
+            f'{found_kind}'
+        )
+    kind = found_kind
+    if feature_map is not None and kind != 'flat_hyp':
+        raise InputError(f'a feature map applies to hyperbolic models, but {source} is {kind}')
+
+    weights = weights_of(checkpoint)
     config, weights = _cdn(weights) if kind == 'cdn' else _segmentor(kind, weights)
+    if kind == 'flat_hyp':
+        feature_map = _set_feature_map(config, feature_map)
     init_default_scope(config.default_scope)
     wanted = MODELS.build(config.model).state_dict()
     for name, value in wanted.items():  # what older files lack, and what records our settings
@@ -60,9 +87,21 @@ def convert(kind: str, source: str, out: Path) -> Path:
     classes = {} if kind == 'cdn' else CityscapesDataset.METAINFO
     stamp = new_stamp(card=Card.of(config.to_dict(), classes).to_json())
     meta = {'dataset_meta': classes, 'mmseg_hyp': stamp}
-    save_checkpoint({'meta': meta, 'state_dict': weights}, str(out))
-    write_text(out.with_suffix('.py'), config.pretty_text)
-    return out.with_suffix('.py')
+    stream = io.BytesIO()
+    torch.save({'meta': meta, 'state_dict': weights}, stream)
+    write_outputs({out: stream.getvalue(), config_path: config.pretty_text.encode()})
+    return Conversion(kind, feature_map, config_path)
+
+
+def _set_feature_map(config: Config, feature_map: str | None) -> str:
+    """Set the hyperbolic head's map, by default to that of the published weights, and return it."""
+    head = config.model.decode_head
+    if isinstance(head, list):  # OCRNet is a cascade of heads
+        head, default = head[-1], 'exponential'
+    else:
+        default = 'clip'
+    head.feature_map = feature_map or default
+    return head.feature_map
 
 
 def _cdn(weights: Mapping[str, Tensor]) -> tuple[Config, dict[str, Tensor]]:
