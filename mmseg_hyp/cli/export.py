@@ -20,5 +20,5 @@ def run(args: argparse.Namespace) -> None:
     if out.suffix != '.onnx':
         raise InputError(f'--out must end in .onnx, got {out}')
     for (height, width), gap in export(source, out).items():
-        print(f'At {width}x{height}, ONNX Runtime is within {gap:.1e} of PyTorch')
+        print(f'On a {width}x{height} image, the ONNX model is within {gap:.1e} of `infer`')
     print(f'Saved {out}')

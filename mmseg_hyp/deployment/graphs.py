@@ -1,8 +1,13 @@
-"""Models as single graphs, from RGB values to probabilities, for any height and width.
+"""Modules that compute ``Predictor``'s results from pixel values, in a form that can be exported.
 
-Shapes: N images of H x W pixels, K classes or bins.
+A segmentation model is exported as two graphs that are then joined. ``SegmentationInput`` computes
+image sizes from tensor values, and ``torch.export`` cannot carry such sizes through every backbone.
+
+Shapes: N images of H x W pixels with C channels, which the test pipeline resizes to h x w, and K
+classes or bins.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,50 +15,119 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mmseg_hyp import rbc
-from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.deployment.resizing import apply_step, check_exportable
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy import Hierarchy, level_probabilities, path_scores
 from mmseg_hyp.models.coarse import head_logits, last_head
+from mmseg_hyp.models.stock_heads import require_classifier
+from mmseg_hyp.rbc.horizon.centre_square import centre_square
+
+#: C, the number of channels of the input image.
+INPUT_CHANNELS = 3
 
 
-def _normalised(preprocessor: Any, images: Tensor, arrives_as_bgr: bool) -> Tensor:
-    swaps = getattr(preprocessor, 'channel_conversion', False)
-    images = images.flip(1) if swaps != arrives_as_bgr else images
+def _normalise(preprocessor: Any, images: Tensor, expects_bgr: bool) -> Tensor:
+    """Normalise RGB images as ``preprocessor`` does. ``expects_bgr`` describes its usual input."""
+    if getattr(preprocessor, 'channel_conversion', False) != expects_bgr:
+        images = images.flip(1)
     if not preprocessor._enable_normalize:
         return images
     return (images - preprocessor.mean) / preprocessor.std
 
 
+class SegmentationInput(nn.Module):
+    """The start of a segmentation graph: everything that precedes the data preprocessor.
+
+    Args:
+        steps: The built steps of the test pipeline, between loading and packing.
+    """
+
+    def __init__(self, steps: Sequence[Any]) -> None:
+        super().__init__()
+        for step in steps:
+            check_exportable(step)
+        self.steps = steps
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Map input images (N, C, H, W) to the pipeline's output (N, C, h, w)."""
+        for step in self.steps:
+            images = apply_step(step, images)
+        return images
+
+
 class SegmentationGraph(nn.Module):
-    """Images (N, 3, H, W) to each level's probabilities (N, K, H, W)."""
+    """The rest of a segmentation graph, from the data preprocessor to the scores of each level.
+
+    Attributes:
+        output_names: ``L0``, ``L1``, ... are the scores whose argmax is the label and whose maximum
+            is its confidence. They are probabilities for a flat model. For HSSN they are path
+            scores, and its probabilities follow as ``L0_probabilities``, ``L1_probabilities``, ...
+    """
 
     def __init__(self, model: Any, hierarchy: Hierarchy) -> None:
         super().__init__()
-        self.model, self.classes = model, hierarchy.sizes[0]
-        self.sums = [
-            functional.one_hot(torch.tensor(parents)).T[..., None, None].float()
-            for parents in hierarchy.parents
-        ]
+        require_classifier(last_head(model), 'be exported')
+        if (model.test_cfg or {}).get('mode', 'whole') != 'whole':
+            raise InputError(
+                'this model predicts with sliding windows, which cannot be exported. To predict on '
+                'whole images instead, run `calibrate CONFIG CHECKPOINT --cfg-options '
+                'model.test_cfg.mode=whole`, and export the checkpoint that it writes'
+            )
+        self.model = model
+        self.num_classes = hierarchy.sizes[0]
+        self.output_names = [f'L{level}' for level in range(len(hierarchy.levels))]
+
+        # Both kinds of score are linear in a softmax, so one-hot inputs give their matrices.
+        self.parent_sums = level_probabilities(torch.eye(self.num_classes), hierarchy)[1:]
+        self.path_sums: list[Tensor] = []
+        if hasattr(last_head(model), 'hierarchy'):
+            self.path_sums = path_scores(torch.eye(sum(hierarchy.sizes)).log(), hierarchy)
+            self.output_names += [f'{name}_probabilities' for name in self.output_names]
+
         for owner in list(model.modules()):
             for name, child in owner.named_children():
                 if isinstance(child, nn.AdaptiveAvgPool2d) and isinstance(child.output_size, int):
                     setattr(owner, name, _AdaptivePool(child.output_size))
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        height, width = images.shape[2:]
-        preprocessor, head = self.model.data_preprocessor, last_head(self.model)
-        inputs = _normalised(preprocessor, images, arrives_as_bgr=True)
-        if step := (preprocessor.test_cfg or {}).get('size_divisor'):
-            right, bottom = ((side + step - 1) // step * step - side for side in (width, height))
-            inputs = functional.pad(inputs, (0, right, 0, bottom), value=preprocessor.pad_val)
-        logits = head_logits(self.model, inputs, [])[:, : self.classes]
-        logits = functional.interpolate(
-            logits, inputs.shape[2:], None, 'bilinear', head.align_corners
-        )
-        if head.out_channels == 1:
+    def forward(self, resized: Tensor, images: Tensor) -> tuple[Tensor, ...]:
+        """Score ``resized`` (N, C, h, w) at the size of ``images``. Outputs are (N, K, H, W)."""
+        head = last_head(self.model)
+        inputs = self._pad(_normalise(self.model.data_preprocessor, resized, expects_bgr=True))
+        logits = head_logits(self.model, inputs, [])
+        logits = _resize(logits, inputs.shape[2:], head.align_corners)
+        logits = logits[:, :, : resized.shape[2], : resized.shape[3]]
+        logits = _resize(logits, images.shape[2:], head.align_corners)
+        if head.out_channels == 1:  # the softmax of (0, x) is (1 - sigmoid(x), sigmoid(x))
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
-        levels = [logits[:, :, :height, :width].softmax(1)]
-        for weights in self.sums:
-            levels.append(functional.conv2d(levels[-1], weights))
-        return tuple(levels)
+
+        leaves = logits[:, : self.num_classes].softmax(1)
+        probabilities = [leaves, *_mix_channels(leaves, self.parent_sums)]
+        if self.path_sums:
+            return (*_mix_channels(logits.softmax(1), self.path_sums), *probabilities)
+        return tuple(probabilities)
+
+    def _pad(self, inputs: Tensor) -> Tensor:
+        """Pad on the right and at the bottom, as the data preprocessor does at test time."""
+        preprocessor = self.model.data_preprocessor
+        settings = preprocessor.test_cfg or {}
+        height, width = inputs.shape[2:]
+        if size := settings.get('size'):
+            bottom = torch.sym_max(size[-2], height) - height
+            right = torch.sym_max(size[-1], width) - width
+        elif divisor := settings.get('size_divisor'):
+            bottom = (height + divisor - 1) // divisor * divisor - height
+            right = (width + divisor - 1) // divisor * divisor - width
+        else:
+            return inputs
+        return functional.pad(inputs, (0, right, 0, bottom), value=preprocessor.pad_val)
+
+
+def _resize(logits: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    return functional.interpolate(logits, size, mode='bilinear', align_corners=align_corners)
+
+
+def _mix_channels(values: Tensor, matrices: Sequence[Tensor]) -> list[Tensor]:
+    return [functional.conv2d(values, matrix[..., None, None]) for matrix in matrices]
 
 
 class _AdaptivePool(nn.Module):
@@ -76,30 +150,24 @@ class _AdaptivePool(nn.Module):
 
 
 class HorizonGraph(nn.Module):
-    """Images (N, 3, H, W) to probabilities (N, 2, K), and to alpha and rho in pixels (N, 2)."""
+    """Images (N, C, H, W) to probabilities (N, 2, K), and to alpha and rho in pixels (N, 2).
+
+    Args:
+        model: A ``HorizonEstimator``.
+        size: The side of the square that the model sees.
+    """
+
+    output_names = ('probabilities', 'line')
 
     def __init__(self, model: Any, size: int) -> None:
         super().__init__()
         self.model, self.size = model, size
 
-    def square(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The largest centred square, reduced by averaging; and its side in the image."""
-        rows, columns = (torch.arange(length).float() for length in images.shape[2:])
-        side = torch.minimum(rows[-1], columns[-1]) + 1
-        step = side / self.size
-        centres = ((torch.arange(self.size) - (self.size - 1) / 2) * step).unsqueeze(1)
-
-        def weights(places: Tensor) -> Tensor:
-            distances = (places - places[-1] / 2 - centres).abs()
-            overlaps = ((step.clamp_min(1) + 1) / 2 - distances).clamp(0, 1)
-            return overlaps / overlaps.sum(1, keepdim=True)
-
-        return weights(rows) @ images @ weights(columns).T, side
-
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        square, side = self.square(images)
         head = self.model.head
-        logits = self.model(_normalised(self.model.data_preprocessor, square, arrives_as_bgr=False))
+        square = centre_square(images.round(), self.size)
+        logits = self.model(_normalise(self.model.data_preprocessor, square, expects_bgr=False))
         probs = rbc.normalise(logits, head.normalisation)
         alpha, rho = (rbc.decode(probs[:, at], head.edges[at], head.decoding) for at in range(2))
-        return probs, torch.stack([alpha, rho * side], 1)
+        short_side = torch.sym_min(images.shape[2], images.shape[3])
+        return probs, torch.stack([alpha, rho * short_side], 1)

@@ -16,6 +16,7 @@ from PIL import Image
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.inputs import as_rgb, open_image, reading
+from mmseg_hyp.rbc.horizon.centre_square import AVERAGING_PERCENT, centre_square
 from mmseg_hyp.rbc.horizon.geometry import to_parameters, to_pixels
 
 #: Labels per image. Samples with fewer are padded with NaN, so that they form a batch.
@@ -60,6 +61,11 @@ class SquareView:
         self.rotate, self.shift = rotate, shift
         self._from_pixels = np.diag([1 / size, 1 / size, 1]) @ np.linalg.inv(to_pixels(size, size))
 
+    @property
+    def is_random(self) -> bool:
+        """Whether the square can be any other than the largest centred one."""
+        return self.smallest < 1 or any((self.flip, self.rotate, self.shift))
+
     def draw(self, shape: tuple[int, int], random: Any = np.random) -> np.ndarray:
         """Return a view: the matrix from the square, whose side is 1, to the image's pixels."""
         zoom, mirror, turn, across, up = random.random(5)
@@ -81,7 +87,7 @@ class SquareView:
         view = self.draw((height, width))
         # Interpolation skips pixels when it shrinks by much, so averaging does that part first.
         scale = self.size / math.hypot(*view[0, :2])
-        if scale * width < 0.7 * pixels.shape[1]:
+        if scale * width < AVERAGING_PERCENT / 100 * pixels.shape[1]:
             size = (round(scale * width), round(scale * height))
             pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
         rows, columns = pixels.shape[:2]
@@ -94,14 +100,30 @@ class SquareView:
             borderMode=cv2.BORDER_CONSTANT if self.rotate or self.shift else cv2.BORDER_REPLICATE,
             borderValue=cv2.mean(pixels),
         )
+        return self._pack(torch.from_numpy(square).permute(2, 0, 1), view, results)
+
+    def for_prediction(self, results: dict[str, Any]) -> dict[str, Any]:
+        """Transform an image at its full size, with the code that an exported model also runs.
+
+        The square equals that of ``__call__``, apart from OpenCV's rounding.
+        """
+        if self.is_random:
+            return self(results)
+        images = torch.from_numpy(results['img'].transpose(2, 0, 1).copy()).unsqueeze(0)
+        square = centre_square(images, self.size)[0].byte()
+        return self._pack(square, self.draw(results['ori_shape']), results)
+
+    def _pack(
+        self, square: torch.Tensor, view: np.ndarray, results: dict[str, Any]
+    ) -> dict[str, Any]:
         labels = np.full((_MOST_LINES, 2), np.nan)
         labels[: len(results['lines'])] = to_parameters(results['lines'] @ view)
         return {
-            'inputs': torch.from_numpy(square).permute(2, 0, 1),
+            'inputs': square,
             'data_samples': {
                 'labels': torch.from_numpy(labels),
                 'view': torch.from_numpy(view),
-                'ori_shape': torch.tensor((height, width)),
+                'ori_shape': torch.tensor(results['ori_shape']),
                 'img_path': results['img_path'],
                 'index': results['sample_idx'],
             },
