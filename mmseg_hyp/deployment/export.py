@@ -126,3 +126,7 @@ def _prepend(start: Any, model: Any) -> None:
     model.graph.node.extend(nodes)
     model.graph.initializer.extend(graph.initializer)
     del model.graph.input[0]
+    # The outputs were traced with the batch size of the input that has just been removed.
+    batch_size = model.graph.input[0].type.tensor_type.shape.dim[0]
+    for output in model.graph.output:
+        output.type.tensor_type.shape.dim[0].CopyFrom(batch_size)
