@@ -90,9 +90,8 @@ class Predictor:
 
     def _horizon(self, pixels: np.ndarray) -> Horizon:
         results = {'img': pixels, 'ori_shape': pixels.shape[:2], 'lines': np.empty((0, 3))}
-        sample = self._run(
-            default_collate([self.steps[0]({**results, 'img_path': '', 'sample_idx': 0})])
-        )
+        packed = self.steps[0].for_prediction({**results, 'img_path': '', 'sample_idx': 0})
+        sample = self._run(default_collate([packed]))
         return Horizon(pixels, LineResult.of(sample), sample['edges'].numpy())
 
     def _disparity(self, left: np.ndarray, right: np.ndarray) -> Disparity:

@@ -83,13 +83,13 @@ def _weight_problems(
             continue
         if name not in stored:
             missing.append(name)
-        elif stored[name].shape != value.shape:
-            reshaped.append(name)
         elif name.endswith(_EXTRA) and not stored[name].cpu().equal(value):
             yield (
-                f'{name.rpartition(".")[0]} was trained with another curvature, margin, tree, '
-                'normalisation or set of bins'
+                f'{name.rpartition(".")[0]} was trained with another curvature, margin, '
+                'feature map, tree, normalisation or set of bins'
             )
+        elif stored[name].shape != value.shape:
+            reshaped.append(name)
     # A ResNet-101's weights hold all of a ResNet-50's, so extra weights matter too.
     extra = [
         name
