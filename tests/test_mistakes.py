@@ -16,13 +16,13 @@ from tests.helpers import NARROW, TINY, command, run
 CAPPED = """
 import resource, sys
 from mmseg_hyp.hierarchy import Hierarchy
-from mmseg_hyp.inputs import read_rgb
+from mmseg_hyp.data.images import read_image
 from pathlib import Path
 used = int(Path('/proc/self/statm').read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**31,) * 2)
 for path in sorted(Path(sys.argv[1]).iterdir()):
     try:
-        (read_rgb if path.suffix == '.png' else Hierarchy.load)(path)
+        (read_image if path.suffix == '.png' else Hierarchy.load)(path)
     except ValueError as error:
         print(error)
 """

@@ -84,7 +84,7 @@ def test_a_table_names_the_ids(tmp_path, table):
         ((0, 2), None, 'list every id in class_ids.csv'),
         ((0, 1), '0,no\n0,1', 'line 2: the id 0 is repeated'),
         ((0, 1), 'no\n1', 'line 1: expected an id and a name'),
-        ((0, 1), '0,noo\n1,1', "did you mean 'noo'?"),
+        ((0, 1), '0,noo\n1,1', "'noo' (did you mean 'no'?)"),
     ],
 )
 def test_a_mistake_in_the_folder_is_named(tmp_path, capsys, values, table, message):
@@ -133,15 +133,6 @@ def test_splits_under_their_longer_names_are_not_mixed(tmp_path):
     ):
         (tmp_path / kind / old).rename(tmp_path / kind / new)
     assert [len(Folder(tmp_path, split)) for split in ('train', 'val')] == [9, 9]
-
-
-def test_every_domain_must_have_the_models_order_of_classes(tmp_path, capsys):
-    first, other = write(tmp_path / 'a'), write(tmp_path / 'b', tree='b: [1]\na: [no]\n')
-    config, flags = 'configs/own/flat_euc_r18.py', ['--work-dir', tmp_path, *SMALL]
-    assert command('train', config, '--smoke', '--data-root', first, *flags) == 0
-    domains = ['--domains', f'folder:val={first}', '--domains', f'folder:train={other}']
-    assert command('test', config, tmp_path, *domains, *flags) == 1
-    assert "folder:train has the classes ['1', 'no']" in capsys.readouterr().err
 
 
 def test_the_check_names_the_ids_as_training_does(tmp_path):

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.patches import Patch
 
 from mmseg_hyp.colours import node_colours
+from mmseg_hyp.data.image_format import read_picture
 from mmseg_hyp.deployment.predictor import Predictor
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.glimpses import Glimpse, take_glimpses
 from mmseg_hyp.evaluation.samples import labels_of
-from mmseg_hyp.data.image_format import read_picture
 from mmseg_hyp.reporting.figures import new_figure, plain, save_figure
 from mmseg_hyp.reporting.panels import OUTCOME_COLOURS, paint_panels
 from mmseg_hyp.runs.passes import Pass

@@ -56,7 +56,7 @@ def study_embeddings(
     ]
     write_text(out / 'embeddings.csv', csv_text(header, table))
     studies[out.resolve() / FILE_NAME] = study
-    depth = max(unique_depth(studies), 2)
+    depth = max(unique_depth([str(path) for path in studies]), 2)
     labelled = {'/'.join(path.parts[-depth:-1]): own for path, own in studies.items()}
     save_figure(_draw(labelled, chosen(classes, names, 2)), out / 'distances.png')
     return text_table(header, ([*row[:2], *(f'{value:.4f}' for value in row[2:])] for row in table))

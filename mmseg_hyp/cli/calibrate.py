@@ -14,14 +14,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='PERCENT',
         help='also fit the back-off threshold that makes this share of the answers right',
     )
+    parser.add_argument(
+        '--all-images',
+        action='store_true',
+        help='fit on every image, also where tests score the same ones; by default on half',
+    )
 
 
 def run(args: argparse.Namespace) -> None:
+    from mmseg_hyp.deployment.outputs import check_outputs
     from mmseg_hyp.engine.work_dirs import find_checkpoint
-    from mmseg_hyp.runs.calibration import calibrate, require_free
+    from mmseg_hyp.runs.calibration import calibrate
 
     source = find_checkpoint(args.checkpoint)
     local = local_name(source)
     out = args.out or local.with_name(f'{local.stem}_calibrated.pth')
-    require_free(out, source)
-    print(calibrate(pass_from(args), out, args.accuracy))
+    check_outputs([out], inputs=[source, args.config])
+    print(calibrate(pass_from(args), out, args.accuracy, args.all_images))

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -66,7 +67,18 @@ def _executor(module: list[str], smoke: bool) -> Callable[[Sequence[str]], int]:
     """Starting a process would take longer than a smoke run does."""
     from mmseg_hyp.cli import main
 
-    return main if smoke else lambda own: subprocess.call([sys.executable, '-m', *module, *own])
+    return main if smoke else lambda step: _call([sys.executable, '-m', *module, *step])
+
+
+def _call(command: Sequence[str]) -> int:
+    """Run a command. Ctrl-C reaches it too, and a training then needs time to save."""
+    process, interrupted = subprocess.Popen(command), False
+    while process.poll() is None:
+        try:
+            process.wait()
+        except KeyboardInterrupt:
+            interrupted = True
+    return 128 + signal.SIGINT if interrupted else process.returncode
 
 
 def _plan(args: argparse.Namespace) -> Any:

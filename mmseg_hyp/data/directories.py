@@ -99,9 +99,9 @@ class NamedFiles:
         wanted, prefix = frozenset(extensions), f'{folder}/'
         for file in files:
             name, _, extension = file.rpartition('.')
-            if extension not in wanted and extension.lower() not in wanted:
-                self.others.append(prefix + file)
-            elif suffix and not name.endswith(suffix):
+            if (extension not in wanted and extension.lower() not in wanted) or (
+                suffix and not name.endswith(suffix)
+            ):
                 self.others.append(prefix + file)
             else:
                 if suffix:

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import ClassVar
 
-from mmseg_hyp.datasets.base import StreetScenes
 from mmseg_hyp.data.labels import MaskedLabel, PolygonLabel
 from mmseg_hyp.data.layouts import Layout, LayoutListing
 from mmseg_hyp.data.samples import Sample
+from mmseg_hyp.datasets.base import StreetScenes
 from mmseg_hyp.errors import InputError
 
 _LEFT_IMAGES = 'leftImg8bit/{split}/*_leftImg8bit.png'
@@ -68,8 +68,9 @@ class IDD(StreetScenes):
         )
         own = dataclasses.replace(listing, images=images, labels=labels)
         if not own:
+            example = Path(listing.images[listing.paired[0]]).name
             raise InputError(
-                f'{self.root} looks like Cityscapes ({Path(listing.images[listing.paired[0]]).name}), '
+                f'{self.root} looks like Cityscapes ({example}), '
                 'where IDD has names like 005506_leftImg8bit.png: name that dataset, or another '
                 'folder'
             )

@@ -65,11 +65,21 @@ class Folder(PairedDataset):
         root = Path(data_root).expanduser()
         self.format = detect_format(root)
         metainfo = dict(settings.pop('metainfo', None) or {})
-        self.classes = resolve_classes(root, self.format, hierarchy, default_hierarchy, model, earlier_training, 'classes' in metainfo)
+        self.classes = resolve_classes(
+            root,
+            self.format,
+            hierarchy,
+            default_hierarchy,
+            model,
+            earlier_training,
+            'classes' in metainfo,
+        )
         self.notes = self.classes.notes
         if is_domain and not split and self.format.undivided:
             record = model.record if model else None
-            if not record or not record.has_images_of(root, self.format.stored(self.format.undivided).images):
+            if not record or not record.has_images_of(
+                root, self.format.stored(self.format.undivided).images
+            ):
                 split = UNSPLIT
         names = self.classes.hierarchy.classes
         metainfo.setdefault('palette', distinct_colours(len(metainfo.setdefault('classes', names))))
@@ -97,7 +107,8 @@ class Folder(PairedDataset):
         elif whole.images or whole.labels or any(whole.unused.values()):
             found = {'images': [*whole.images.values()], 'labels': [*whole.labels.values()]}
             counts = [
-                f'{len(files)} {kind.replace("_", " ")}' + (f' ({some(sorted(files), 2)})' if files else '')
+                f'{len(files)} {kind.replace("_", " ")}'
+                + (f' ({some(sorted(files), 2)})' if files else '')
                 for kind, files in {**found, **whole.unused}.items()
                 if files or kind in found
             ]
@@ -163,7 +174,10 @@ class Folder(PairedDataset):
         for listing in map(self.format.stored, self.format.sources if with_samples else ()):
             names = listing.paired
             step = max(len(names) // _RECORDED_PAIRS, 1)
-            pairs += [(listing.images[name], listing.labels[name]) for name in names[::step][:_RECORDED_PAIRS]]
+            pairs += [
+                (listing.images[name], listing.labels[name])
+                for name in names[::step][:_RECORDED_PAIRS]
+            ]
         class_ids = [] if self.format.has_shapes else [*map(list, self.classes.table.names.items())]
         return TrainingRecord.of(self.root, class_ids, self.classes.listed_order, pairs)
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import ClassVar
 
-from mmseg_hyp.datasets.base import StreetScenes
 from mmseg_hyp.data.directories import Directories
 from mmseg_hyp.data.labels import PanopticLabel
 from mmseg_hyp.data.layouts import ABSENT, Layout, LayoutListing
 from mmseg_hyp.data.samples import Sample
+from mmseg_hyp.datasets.base import StreetScenes
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.inputs import read_text, reading
 
@@ -35,7 +35,9 @@ class WildDash(StreetScenes):
     layouts = (_PANOPTIC, _CONVERTED, *_VERSION_1)
 
     @classmethod
-    def listings(cls, directories: Directories, root: Path, split: str, subset: str | None = None) -> Iterator[LayoutListing]:
+    def listings(
+        cls, directories: Directories, root: Path, split: str, subset: str | None = None
+    ) -> Iterator[LayoutListing]:
         for listing in super().listings(directories, root, split):
             # Version 1 has validation frames only, and neither version has test labels.
             if split == 'test' or (split == 'train' and listing.layout in _VERSION_1):
@@ -98,7 +100,9 @@ def _restricted(listing: LayoutListing, path: Path) -> LayoutListing:
         for files in (listing.images, listing.labels)
     )
     absent = sorted(names - images.keys() - labels.keys())
-    restricted = LayoutListing(images, labels, {**listing.unused, ABSENT: absent}, layout=listing.layout)
+    restricted = LayoutListing(
+        images, labels, {**listing.unused, ABSENT: absent}, layout=listing.layout
+    )
     if not restricted:
         raise InputError(
             f'{path} names none of the frames here: it should list one a line, such as '

@@ -21,12 +21,15 @@ from mmseg_hyp.data.folders.classes import TrainedClasses
 from mmseg_hyp.data.folders.history import TrainingRecord
 from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.datasets.loading import loads_plain_image, step_name
-from mmseg_hyp.engine.checkpoints import Checkpoint, stamp_of
+from mmseg_hyp.engine.checkpoints import Checkpoint, classes_of, stamp_of
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
 from mmseg_hyp.rbc.horizon.model import read_edges
 from mmseg_hyp.settings import datasets_in, forget_pretrained, model_of, nodes, task_of, type_name
 
+OTHER_TREE = (
+    'no back-off, because its threshold was fitted under another hierarchy: calibrate with this one'
+)
 #: Settings that only training needs. Some name files, hosts or packages.
 _TRAINING_ONLY = (
     '_scope_',
@@ -40,7 +43,14 @@ _TRAINING_ONLY = (
 #: Registered, but they import what their settings name.
 _IMPORTING = ('VPD',)
 _NOT_ON_PIXELS = ('LoadAnnotations', 'LoadDepthAnnotation', 'LoadImageFromNDArray', 'Pack')
-_READ = ('model', 'data_preprocessor', 'train_dataloader', 'test_dataloader', 'val_evaluator', 'test_evaluator')
+_READ = (
+    'model',
+    'data_preprocessor',
+    'train_dataloader',
+    'test_dataloader',
+    'val_evaluator',
+    'test_evaluator',
+)
 
 
 @dataclass(frozen=True)
@@ -150,12 +160,27 @@ def trained_image_format(checkpoint: Checkpoint) -> ImageFormat:
     return ImageFormat.from_settings(card.image_format if card else None)
 
 
+def calibration_under(stamp: Mapping[str, Any], tree: Hierarchy | None) -> dict[str, Any] | None:
+    """The part of a checkpoint's calibration that holds under a tree.
+
+    The temperature is fitted on the classes, so it holds under any. The threshold does not.
+    """
+    calibration, card = stamp.get('calibration'), Card.stored(stamp)
+    if not calibration or 'threshold' not in calibration:
+        return calibration
+    if card and tree and card.hierarchy.ancestors == tree.ancestors:
+        return calibration
+    return {
+        key: value for key, value in calibration.items() if key not in ('threshold', 'accuracy')
+    }
+
+
 def trained_classes(checkpoint: Checkpoint) -> TrainedClasses | None:
     """A checkpoint's classes and its training folder, as far as it tells them."""
     meta, card = checkpoint.get('meta', {}), Card.stored(stamp_of(checkpoint))
     if card and card.branches:
         tree = card.hierarchy
-    elif classes := meta.get('dataset_meta', {}).get('classes'):
+    elif classes := classes_of(checkpoint):
         tree = Hierarchy.guess(classes)
     else:
         return None

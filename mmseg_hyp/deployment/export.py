@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from mmseg_hyp import __version__, rbc
 from mmseg_hyp.deployment.graphs import (
-    INPUT_CHANNELS,
     HorizonGraph,
     SegmentationGraph,
     SegmentationInput,
@@ -23,8 +22,8 @@ from mmseg_hyp.deployment.predictor import Predictor
 from mmseg_hyp.deployment.verification import verify
 from mmseg_hyp.errors import InputError
 
-#: The batch that graphs are traced with. They are verified at other sizes.
-_TRACED_SHAPE = (2, INPUT_CHANNELS, 161, 225)
+#: The height and width that graphs are traced with. They are verified at other sizes.
+_TRACED_SIZE = (161, 225)
 
 
 def export(checkpoint: str | os.PathLike[str], out: Path) -> dict[tuple[int, int], float]:
@@ -60,9 +59,9 @@ def export(checkpoint: str | os.PathLike[str], out: Path) -> dict[tuple[int, int
 def _export_segmentation(predictor: Predictor) -> tuple[Any, dict[str, Any]]:
     """Return the ONNX model and its metadata."""
     tree = predictor.hierarchy
-    start = SegmentationInput(predictor.steps)
+    start = SegmentationInput(predictor.steps, predictor.image_format)
     graph = SegmentationGraph(predictor.model, tree)
-    images = torch.zeros(_TRACED_SHAPE)
+    images = torch.zeros(2, predictor.image_format.bands, *_TRACED_SIZE)
     # The second graph's inputs must be distinct tensors, or they would be traced as one.
     inputs = {'resized': start(images).clone(), 'image': images}
     model = _to_onnx(graph, inputs, graph.output_names)
@@ -73,6 +72,7 @@ def _export_segmentation(predictor: Predictor) -> tuple[Any, dict[str, Any]]:
         'names': dict(zip(levels, tree.levels, strict=True)),
         'parents': dict(zip(levels, tree.parents, strict=False)),
         'palette': predictor.card.palette,
+        'image_format': predictor.image_format.to_settings(),
         'resize': [],  # the steps that are left to the caller
     }
     return model, metadata
@@ -88,7 +88,7 @@ def _export_horizon(predictor: Predictor) -> tuple[Any, dict[str, Any]]:
             '`calibrate CONFIG CHECKPOINT` then writes'
         )
     graph = HorizonGraph(predictor.model, view.size)
-    model = _to_onnx(graph, {'image': torch.zeros(_TRACED_SHAPE)}, graph.output_names)
+    model = _to_onnx(graph, {'image': torch.zeros(2, 3, *_TRACED_SIZE)}, graph.output_names)
     centres = [rbc.bin_centres(edges).tolist() for edges in predictor.model.head.edges]
     return model, {'bin_centres': centres}
 

@@ -22,8 +22,7 @@ def predict_files(
     predictor: Predictor,
     inputs: Paths,
     out: str | os.PathLike[str],
-    right: _LOGGER = logging.getLogger(__name__)
-Paths = (),
+    right: Paths = (),
     pixels: Sequence[Sequence[int]] = (),
 ) -> tuple[list[Path], list[str]]:
     """Save a prediction for every image, and return their folders and what went wrong.
@@ -74,13 +73,15 @@ def _images(path: Path) -> list[Path]:
         return [path]
     files = sorted(map(Path, Directories().walk(str(path))))
     predictions = {file.parent for file in files if file.name == SUMMARY}
-    images, others = [], []
+    images: list[Path] = []
+    others: list[Path] = []
     for file in files:
         if predictions.isdisjoint(file.parents):
             is_image = file.suffix[1:].lower() in IMAGE_EXTENSIONS
             (images if is_image else others).append(path / file)
     if others:
-        _LOGGER.warning(f'left out {len(others)} files of another type: {some([*map(str, others)])}')
+        names = some([str(file) for file in others])
+        _LOGGER.warning(f'left out {len(others)} files of another type: {names}')
     return images
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mmseg_hyp import rbc
+from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.deployment.resizing import apply_step, check_exportable
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, level_probabilities, path_scores
@@ -22,13 +23,10 @@ from mmseg_hyp.models.coarse import head_logits, last_head
 from mmseg_hyp.models.stock_heads import require_classifier
 from mmseg_hyp.rbc.horizon.centre_square import centre_square
 
-#: C, the number of channels of the input image.
-INPUT_CHANNELS = 3
-
 
 def _normalise(preprocessor: Any, images: Tensor, expects_bgr: bool) -> Tensor:
     """Normalise RGB images as ``preprocessor`` does. ``expects_bgr`` describes its usual input."""
-    if getattr(preprocessor, 'channel_conversion', False) != expects_bgr:
+    if images.shape[1] == 3 and getattr(preprocessor, 'channel_conversion', False) != expects_bgr:
         images = images.flip(1)
     if not preprocessor._enable_normalize:
         return images
@@ -40,18 +38,26 @@ class SegmentationInput(nn.Module):
 
     Args:
         steps: The built steps of the test pipeline, between loading and packing.
+        image_format: The range of the values that the model was trained on.
     """
 
-    def __init__(self, steps: Sequence[Any]) -> None:
+    def __init__(self, steps: Sequence[Any], image_format: ImageFormat) -> None:
         super().__init__()
         for step in steps:
             check_exportable(step)
-        self.steps = steps
+        self.steps, self.is_8_bit = steps, not image_format.low
+        ends = (image_format.low, image_format.high, *image_format.limits)
+        self.low, self.high, self.floor, self.ceiling = (
+            torch.tensor(values, dtype=torch.float32).view(-1, 1, 1) for values in ends
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         """Map input images (N, C, H, W) to the pipeline's output (N, C, h, w)."""
+        if not self.is_8_bit:  # as in `ImageFormat.convert`
+            images = torch.where(images.isnan(), self.low, images).clamp(self.floor, self.ceiling)
+            images = (images - self.low) * (255 / (self.high - self.low))
         for step in self.steps:
-            images = apply_step(step, images)
+            images = apply_step(step, images, self.is_8_bit)
         return images
 
 

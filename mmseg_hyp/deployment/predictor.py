@@ -1,5 +1,6 @@
 """From a checkpoint and an image to a prediction, for all three tasks."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from torch.utils.data import default_collate
 from mmseg_hyp.data.image_format import ImageFormat, ImageSummary, as_picture
 from mmseg_hyp.data.images import Raster
 from mmseg_hyp.datasets.loading import pipeline_order
-from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.deployment.cards import OTHER_TREE, Card, calibration_under
 from mmseg_hyp.deployment.loading import load_model
 from mmseg_hyp.deployment.predictions import Disparity, Horizon, Prediction
 from mmseg_hyp.deployment.segmentation import Segmentation
@@ -22,8 +23,11 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.samples import logits_of
 from mmseg_hyp.evaluation.tiles import Logits
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
+from mmseg_hyp.models.coarse import last_head
+from mmseg_hyp.models.stock_heads import why_no_probabilities
 from mmseg_hyp.rbc.horizon.metric import LineResult
 
+_LOGGER = logging.getLogger(__name__)
 #: A file, or its pixels: RGB (H, W, 3) of type uint8, or whatever the model was trained on.
 ImageSource = str | os.PathLike[str] | np.ndarray
 _STEPS = ('Resize', 'ResizeShortestEdge', 'ResizeToMultiple', 'SquareView')
@@ -60,12 +64,18 @@ class Predictor:
             self.image_format = ImageFormat.from_settings(self.card.image_format)
             own = self.card.hierarchy
             self.hierarchy = Hierarchy.load(hierarchy or own).for_classes(own.classes)
-            fitted = self.calibration.get('threshold') if self.hierarchy == own else None
-            self.threshold = fitted if threshold is None else threshold
+            had_threshold = 'threshold' in self.calibration
+            self.calibration = calibration_under(stamp_of(stored), self.hierarchy) or {}
+            self.threshold = self.calibration.get('threshold') if threshold is None else threshold
+            if had_threshold and self.threshold is None:
+                _LOGGER.warning(f'The predictions have {OTHER_TREE}')
         if others := [step['type'] for step in self.card.steps if step['type'] not in _STEPS]:
             raise InputError(f'the test pipeline has {others[0]}, which only `test` can run')
         self.steps = [TRANSFORMS.build({**step, '_scope_': 'mmseg'}) for step in self.card.steps]
         self.model = load_model(self.card.safe_settings(), stored, device=device)
+        self._why_no_confidence = why_no_probabilities(last_head(self.model))
+        if self._why_no_confidence and threshold is not None:
+            raise InputError(f'there can be no threshold, because {self._why_no_confidence}')
 
     def __call__(self, image: ImageSource, right: ImageSource | None = None) -> Prediction:
         task = self.card.task
@@ -78,7 +88,13 @@ class Predictor:
             return self._disparity(pixels, _pixels(right, self.image_format))
         if task == 'horizon':
             return self._horizon(pixels)
-        return Segmentation.of(as_picture(pixels), self.logits(pixels), self.card.palette, self.threshold)
+        picture, logits = as_picture(pixels), self.logits(pixels)
+        result = Segmentation.of(picture, logits, self.card.palette, self.threshold)
+        return (
+            result.without_confidence(self._why_no_confidence)
+            if self._why_no_confidence
+            else result
+        )
 
     def logits(self, pixels: np.ndarray) -> Logits:
         """A segmentation model's logits for pixels that ``image_format`` gave, at their size."""
@@ -118,9 +134,15 @@ def _pixels(image: ImageSource, image_format: ImageFormat) -> np.ndarray:
         return np.array(image_format.read(path))
     pixels = np.array(image)
     if image_format.is_8_bit_rgb:
-        expected, fits = 'RGB pixels (H, W, 3) of uint8', pixels.shape[2:] == (3,) and pixels.dtype == np.uint8
+        expected, fits = (
+            'RGB pixels (H, W, 3) of uint8',
+            pixels.shape[2:] == (3,) and pixels.dtype == np.uint8,
+        )
     else:
-        expected, fits = 'pixels (H, W) or (H, W, bands)', pixels.ndim in (2, 3) and pixels.dtype.kind in 'uif'
+        expected, fits = (
+            'pixels (H, W) or (H, W, bands)',
+            pixels.ndim in (2, 3) and pixels.dtype.kind in 'uif',
+        )
     if not fits or not pixels.size:
         raise InputError(f'expected {expected}, got {pixels.dtype} {pixels.shape}')
     raster = Raster(np.atleast_3d(pixels))

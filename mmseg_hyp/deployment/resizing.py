@@ -38,10 +38,19 @@ def check_exportable(step: Any) -> None:
         )
 
 
-def apply_step(step: Any, images: Tensor) -> Tensor:
+def apply_step(step: Any, images: Tensor, is_8_bit: bool = True) -> Tensor:
     """Resize images (N, C, H, W) with values from 0 to 255 as a built pipeline step does."""
     size = torch.stack([torch.full((), side, dtype=torch.int64) for side in images.shape[2:]])
-    return resize_like_opencv(images, size.double(), _output_size(step, size.double()))
+    resize = resize_like_opencv if is_8_bit else _resize_floats
+    return resize(images, size.double(), _output_size(step, size.double()))
+
+
+def _resize_floats(images: Tensor, size: Tensor, new_size: Tensor) -> Tensor:
+    """Give the result of ``cv2.resize`` on float images, which it does not round."""
+    top, bottom, down = _neighbours(size[0], new_size[0])
+    left, right, across = _neighbours(size[1], new_size[1])
+    rows = torch.lerp(images.index_select(2, top), images.index_select(2, bottom), down[:, None])
+    return torch.lerp(rows.index_select(3, left), rows.index_select(3, right), across)
 
 
 def resize_like_opencv(images: Tensor, size: Tensor, new_size: Tensor) -> Tensor:

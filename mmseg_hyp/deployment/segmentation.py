@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ class Segmentation(Prediction):
         entropy: In nats.
         threshold: What back-off asked for, if anything.
         backoff: (H, W): the deepest node that reaches it, as an index into ``node_names``.
+        why_no_confidence: The reason, if the confidence and the entropy are NaN.
     """
 
     image: np.ndarray
@@ -48,6 +49,7 @@ class Segmentation(Prediction):
     entropy: np.ndarray
     threshold: float | None
     backoff: np.ndarray | None
+    why_no_confidence: str | None = None
 
     @classmethod
     def of(
@@ -67,12 +69,17 @@ class Segmentation(Prediction):
             probabilities, scores = logits.read(band)
             for level, own in enumerate(probabilities):
                 confidence[level, rows], labels[level, rows] = winners(scores[level])
-                doubt[level, rows] = entropy(own, 0)
+                doubt[level, rows] = entropy(own, 0, validate_args=False)
             if threshold is not None:
                 nodes[rows] = back_off(probabilities, threshold)
         maps = (labels.numpy(), confidence.numpy(), doubt.numpy())
         backoff = None if threshold is None else nodes.numpy()
         return cls(image, logits.hierarchy, palette, *maps, threshold, backoff)
+
+    def without_confidence(self, reason: str) -> 'Segmentation':
+        """The same labels, for a model whose scores are no probabilities."""
+        unknown = np.full_like(self.confidence, np.nan)
+        return replace(self, confidence=unknown, entropy=unknown, why_no_confidence=reason)
 
     @property
     def node_names(self) -> list[str]:
@@ -95,7 +102,7 @@ class Segmentation(Prediction):
         for name, (labels, names, own) in maps.items():
             pictures[f'{name}_labels.png'] = indexed(labels, own)
             pictures[f'{name}_overlay.jpg'] = overlay(self.image, labels, names, own)
-        for level, size in enumerate(self.hierarchy.sizes):
+        for level, size in enumerate(() if self.why_no_confidence else self.hierarchy.sizes):
             pictures[f'L{level}_confidence.png'] = _grey(self.confidence[level], 1)
             pictures[f'L{level}_entropy.png'] = _grey(self.entropy[level], math.log(max(size, 2)))
         return pictures
@@ -111,7 +118,10 @@ class Segmentation(Prediction):
         names = {f'L{level}': list(own) for level, own in enumerate(self.hierarchy.levels)}
         if self.backoff is not None:
             names['backoff'] = self.node_names
-        return {'names': names, 'threshold': self.threshold}
+        summary: dict[str, Any] = {'names': names, 'threshold': self.threshold}
+        if self.why_no_confidence:
+            summary['note'] = f'no confidence or entropy, because {self.why_no_confidence}'
+        return summary
 
 
 def _grey(values: np.ndarray, white: float) -> Image.Image:

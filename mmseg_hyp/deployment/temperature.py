@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mmseg_hyp import rbc
 from mmseg_hyp.bands import Resized, slices, tile_length
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation import Counter, score_levels
 from mmseg_hyp.evaluation.tiles import Logits, Tile, labelled_tiles
 from mmseg_hyp.hierarchy import Hierarchy
@@ -43,8 +44,14 @@ class Sample:
         leaves = self.logits[:, : self.hierarchy.sizes[0]] if self.hierarchy else self.logits
         total = 0.0
         for run in self._runs():
-            log_probs = rbc.log_normalise(leaves[run] / temperature, self.normalisation)
-            total += rbc.nll(log_probs, self.labels[run]).sum(dtype=torch.float64).item()
+            log_probs = rbc.log_normalise(
+                leaves[run] / temperature, self.normalisation, validate_args=False
+            )
+            total += (
+                rbc.nll(log_probs, self.labels[run], validate_args=False)
+                .sum(dtype=torch.float64)
+                .item()
+            )
         return total
 
     def tiles(self, temperature: float) -> Iterator[Tile]:
@@ -54,7 +61,7 @@ class Sample:
                 image = Logits(Resized(logits.unsqueeze(1)), tree, len(logits) > tree.sizes[0])
                 yield from labelled_tiles(image, labels.unsqueeze(0), ignore_index=-1)
             else:
-                probs = [rbc.normalise(logits, self.normalisation, 0)]
+                probs = [rbc.normalise(logits, self.normalisation, 0, validate_args=False)]
                 yield Tile(probs, probs, [labels])
 
     def scores(self, temperature: float, unlabelled: Sequence[str] = ()) -> list[dict[str, float]]:
@@ -78,9 +85,23 @@ class Sample:
 
 def fit_temperature(samples: Mapping[str, Sample]) -> float:
     """The one temperature that gives all the samples their least negative log-likelihood."""
-    found: Any = minimize_scalar(
-        lambda power: sum(sample.total_nll(math.exp(power)) for sample in samples.values()),
-        bounds=(-math.log(_HOTTEST), math.log(_HOTTEST)),
-        options={'xatol': 1e-3},
-    )
+
+    def loss(log_temperature: float) -> float:
+        return sum(sample.total_nll(math.exp(log_temperature)) for sample in samples.values())
+
+    bound = math.log(_HOTTEST)
+    found: Any = minimize_scalar(loss, bounds=(-bound, bound), options={'xatol': 1e-3})
+    # The search stops short of a bound where the loss has become flat, so the bounds are tried.
+    best = found.fun * (1 + 1e-6)
+    if loss(bound) <= best:
+        raise InputError(
+            f'the temperature reaches its bound of {_HOTTEST}: on this data the model is no '
+            "better than chance. Check that the labels have the model's classes, or train longer"
+        )
+    if loss(-bound) <= best:
+        raise InputError(
+            f'the temperature reaches its bound of {1 / _HOTTEST}: the model makes no mistake on '
+            'this data, or its logits are almost equal. Calibrate on more images that training '
+            'has not seen, or train longer'
+        )
     return math.exp(found.x)

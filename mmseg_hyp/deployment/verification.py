@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mmseg_hyp.deployment.graphs import INPUT_CHANNELS
+from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.deployment.predictor import Predictor
 from mmseg_hyp.errors import InputError
 
@@ -30,9 +30,9 @@ def verify(content: bytes, predictor: Predictor) -> dict[tuple[int, int], float]
     session = onnxruntime.InferenceSession(content, providers=['CPUExecutionProvider'])
     names = [output.name for output in session.get_outputs()]
     compare = _horizon_error if predictor.card.task == 'horizon' else _segmentation_error
-    errors = {}
+    errors, image_format = {}, predictor.image_format
     for height, width in (*_SMALL_SIZES, _large_size(predictor)):
-        image = synthetic_photo(height, width)
+        image = _in_range(synthetic_photo(height, width, image_format.bands), image_format)
         expected = predictor(image)
         batch = session.run(names, {'image': image.transpose(2, 0, 1)[None].astype(np.float32)})
         error = compare({name: out[0] for name, out in zip(names, batch, strict=True)}, expected)
@@ -43,6 +43,14 @@ def verify(content: bytes, predictor: Predictor) -> dict[tuple[int, int], float]
             )
         errors[height, width] = error
     return errors
+
+
+def _in_range(image: np.ndarray, image_format: ImageFormat) -> np.ndarray:
+    """Spread an 8-bit image over the values that a model was trained on."""
+    if not image_format.low:
+        return image
+    low, high = np.array(image_format.low), np.array(image_format.high)
+    return (low + image / 255 * (high - low)).astype(np.float32)
 
 
 def _large_size(predictor: Predictor) -> tuple[int, int]:
@@ -61,15 +69,15 @@ def _large_size(predictor: Predictor) -> tuple[int, int]:
     return _LARGE_SIZES[0]
 
 
-def synthetic_photo(height: int, width: int) -> np.ndarray:
+def synthetic_photo(height: int, width: int, bands: int = 3) -> np.ndarray:
     """Draw an 8-bit image (H, W, C) with sharp edges and with detail down to single pixels.
 
     A smooth image would hide differences in resizing.
     """
     random = np.random.default_rng(0)
-    image = random.normal(128, 12, (height, width, INPUT_CHANNELS))
+    image = random.normal(128, 12, (height, width, bands))
     for cells, contrast in ((3, 45), (11, 30), (47, 20), (191, 15)):
-        for channel in range(INPUT_CHANNELS):
+        for channel in range(bands):
             blocks = random.normal(0, contrast, (cells, cells))
             image[..., channel] += cv2.resize(
                 blocks, (width, height), interpolation=cv2.INTER_NEAREST

@@ -44,6 +44,12 @@ def new_stamp(**fields: Any) -> dict[str, Any]:
     return {**fields, 'format_version': FORMAT_VERSION}
 
 
+def classes_of(checkpoint: Checkpoint) -> Sequence[str] | None:
+    """The classes that a checkpoint was trained on. MMSegmentation 0.x calls them ``CLASSES``."""
+    meta = checkpoint.get('meta', {})
+    return meta.get('dataset_meta', {}).get('classes') or meta.get('CLASSES')
+
+
 def weights_of(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
     stored = checkpoint.get('state_dict', checkpoint)
     return {name.removeprefix('module.'): value for name, value in stored.items()}
@@ -60,7 +66,7 @@ def require_fit(
             and type(module).set_extra_state is not nn.Module.set_extra_state
         ):
             module.set_extra_state(stored[name + _EXTRA])
-    trained = checkpoint.get('meta', {}).get('dataset_meta', {}).get('classes')
+    trained = classes_of(checkpoint)
     problems = [
         *_weight_problems(model.state_dict(), stored, testing),
         *class_problems(trained, classes),

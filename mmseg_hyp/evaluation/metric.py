@@ -14,7 +14,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import BackoffCounts
 from mmseg_hyp.evaluation.glimpses import take_glimpses
 from mmseg_hyp.evaluation.samples import labels_of, logits_of, prediction_of
-from mmseg_hyp.evaluation.scores import flat_metrics, score_levels
+from mmseg_hyp.evaluation.scores import flat_metrics, score_levels, without_calibration
 from mmseg_hyp.evaluation.statistics import Counter, LevelStatistics
 from mmseg_hyp.evaluation.tables import class_table
 from mmseg_hyp.evaluation.tiles import labelled_tiles
@@ -62,6 +62,7 @@ class HierarchyMetric(TallyMetric):
         levels: After ``evaluate``: each level's per-class scores, confusion matrix and
             reliability bins (see ``score_levels``).
         worst: Likewise: images whose merit is their aAcc, with a ``Glimpse`` of each level.
+        why_no_calibration: If this reason is set, only the accuracy is scored.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class HierarchyMetric(TallyMetric):
         self.hierarchy = Hierarchy.load(hierarchy)
         self.bins, self.protocol, self.ignore_index = bins, protocol, ignore_index
         self.backoff, self.output_dir = backoff, output_dir
+        self.why_no_calibration: str | None = None
         self.levels: dict[str, dict[str, Any]] = {}
 
     @property
@@ -137,7 +139,8 @@ class HierarchyMetric(TallyMetric):
     def score(self, tally: Tally) -> dict[str, dict[str, Any]]:
         """Score some images, in the form of :attr:`levels`."""
         unlabelled = (self.dataset_meta or {}).get('unlabelled_classes', ())
-        return score_levels(tally.statistics, self.hierarchy, unlabelled, self.protocol)
+        levels = score_levels(tally.statistics, self.hierarchy, unlabelled, self.protocol)
+        return without_calibration(levels) if self.why_no_calibration else levels
 
 
 def _save_prediction(sample: Mapping[str, Any], path: Path) -> None:

@@ -12,6 +12,7 @@ from mmseg_hyp.protocols import check_protocol
 
 #: Each mean over classes, and the per-class score that it averages.
 _MEANS = {'mIoU': 'IoU', 'mAcc': 'Acc', 'cwECE': 'cwECE', 'cwECE_top1': 'cwECE_top1'}
+_CALIBRATION = ('ECE', 'cwECE', 'cwECE_top1')
 
 
 def score_levels(
@@ -57,6 +58,17 @@ def score_levels(
         if level < len(hierarchy.parents):
             entry['parents'] = [hierarchy.levels[level + 1][up] for up in hierarchy.parents[level]]
     return levels
+
+
+def without_calibration(levels: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The result of :func:`score_levels`, less everything that depends on a confidence."""
+    kept = {}
+    for name, level in levels.items():
+        kept[name] = {key: value for key, value in level.items() if key != 'reliability'}
+        for key in ('metrics', 'per_class', 'classes_in_mean'):
+            scores = level[key].items()
+            kept[name][key] = {score: value for score, value in scores if score not in _CALIBRATION}
+    return kept
 
 
 def flat_metrics(levels: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:

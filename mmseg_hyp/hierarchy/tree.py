@@ -25,8 +25,6 @@ _SHUFFLE_ATTEMPTS = 100
 MAX_CLASSES = 2048
 _LARGEST_FILE = 1 << 20
 
-HierarchySource: TypeAlias = 'str | os.PathLike[str] | Mapping[str, Any] | Sequence[Sequence[str]] | Hierarchy'
-
 
 @dataclass(frozen=True)
 class Hierarchy:
@@ -180,6 +178,12 @@ class Hierarchy:
             if tree.ancestors != self.ancestors:
                 return tree
         raise InputError('this hierarchy has no other grouping with the same group sizes')
+
+
+#: A preset, a YAML file, a mapping of that file's form, a list of branches, or a tree.
+HierarchySource: TypeAlias = (
+    str | os.PathLike[str] | Mapping[str, Any] | Sequence[Sequence[str]] | Hierarchy
+)
 
 
 def name_key(name: str) -> str:

@@ -6,6 +6,7 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import MODELS
 
 from mmseg_hyp.models.classifier import GyroplaneClassifier
+from mmseg_hyp.models.loss_settings import with_corrected_losses
 from mmseg_hyp.models.stock_heads import fit_head_class, stock_classifier
 
 
@@ -28,7 +29,7 @@ def build_hyperbolic_head(
         feature_map: ``'exponential'`` or ``'clip'``; see ``GyroplaneClassifier``.
         **settings: The stock head's own arguments.
     """
-    head = fit_head_class(base)(**settings)
+    head = fit_head_class(base)(**with_corrected_losses(settings))
     channels = stock_classifier(head).in_channels
     head.conv_seg = GyroplaneClassifier(channels, head.num_classes, curvature, margin, feature_map)
     return head

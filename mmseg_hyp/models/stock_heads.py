@@ -19,6 +19,16 @@ _UNFIT = {
     'STDCHead': 'it predicts boundaries, not classes',
     'VPDDepthHead': 'it predicts depth, not classes',
 }
+#: These sum class probabilities over overlapping masks, and store the sums as ``seg_logits``.
+_MASK_CLASSIFIERS = ('Mask2FormerHead', 'MaskFormerHead', 'SideAdapterCLIPHead')
+
+
+def why_no_probabilities(head: Any) -> str | None:
+    """The reason, if the softmax of a head's output says nothing about its confidence."""
+    for ancestor in type(head).__mro__:
+        if ancestor.__name__ in _MASK_CLASSIFIERS:
+            return f'{ancestor.__name__} gives sums over masks, which are not logits'
+    return None
 
 
 def fit_head_class(name: str) -> type[BaseDecodeHead]:

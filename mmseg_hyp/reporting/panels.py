@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from mmseg_hyp.evaluation.glimpses import Glimpse
 from mmseg_hyp.data.image_format import read_picture
+from mmseg_hyp.evaluation.glimpses import Glimpse
 
 if TYPE_CHECKING:
     from mmseg_hyp.engine.tallies import Pictured

@@ -54,6 +54,8 @@ def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
     if not level_names(runs):
         tables = {'Scores': {key: key.rpartition('/')[::2] for key in metric_keys(runs)}}
     for title, headings in tables.items():
+        if headings.keys().isdisjoint(metric_keys(runs)):
+            continue
         columns = list(itertools.product(headings, networks))
         blocks = {}
         for domain in domain_names(runs):

@@ -50,6 +50,7 @@ def remarks_on(entry: dict[str, Any]) -> Iterator[str]:
     for reason, count in entry.get('left_out', {}).items():
         if count:
             yield f'left out {count} {reason.replace("_", " ")}'
+    yield from entry.get('notes', ())
     if backoff := entry.get('backoff'):
         yield (
             'back-off at the stored threshold of {threshold:g}: accuracy {accuracy:.2f}, '
@@ -98,6 +99,13 @@ def class_csv(runs: Sequence[Run]) -> str:
             for run in runs
             for domain, entry in run.domains.items()
             for name, level in entry.get('levels', {}).items()
-            for row in zip(level['classes'], *map(level['per_class'].get, columns), strict=True)
+            for row in zip(
+                level['classes'],
+                *(
+                    level['per_class'].get(column, [None] * len(level['classes']))
+                    for column in columns
+                ),
+                strict=True,
+            )
         ),
     )

@@ -4,50 +4,59 @@ Every tool that loads the new checkpoint then uses it, MMSegmentation's own too.
 """
 
 import functools
+import io
 import operator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmengine.runner import save_checkpoint
+import torch
+from mmengine import Config
 from torch import nn
 
+from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.deployment.outputs import write_outputs
 from mmseg_hyp.deployment.temperature import Sample, fit_temperature
-from mmseg_hyp.engine.checkpoints import new_stamp, read_checkpoint, stamp_of, weights_of
+from mmseg_hyp.engine.checkpoints import new_stamp, stamp_of, weights_of
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import BackoffCounts
 from mmseg_hyp.evaluation.tables import text_table
 from mmseg_hyp.models.classifier import GyroplaneClassifier
 from mmseg_hyp.models.coarse import last_head
 from mmseg_hyp.models.stock_heads import require_classifier
+from mmseg_hyp.runs.held_out import FITTED_IMAGES, identify_images, is_covered, keep_half
 from mmseg_hyp.runs.logit_samples import sample_logits
 from mmseg_hyp.runs.passes import Pass
 
 
-def require_free(out: Path, source: str) -> None:
-    """Refuse to write over anything but the result of another calibration."""
-    same = out.resolve() == Path(source).expanduser().resolve()
-    if (
-        same
-        or out.is_dir()
-        or (out.exists() and 'calibration' not in stamp_of(read_checkpoint(out)))
-    ):
-        raise InputError(f'--out must name a new file, but {out} would be lost')
+def calibrate(run: Pass, out: Path, accuracy: float | None = None, all_images: bool = False) -> str:
+    """Fit a temperature, and save the model with it. Return a summary.
 
-
-def calibrate(run: Pass, out: Path, accuracy: float | None = None) -> str:
-    """Fit a temperature, and a back-off threshold for ``accuracy`` percent. Return a summary."""
+    Args:
+        run: The model and the data to fit on.
+        out: The new checkpoint. A different file that is there already is moved aside.
+        accuracy: Also fit the back-off threshold that makes this percentage of answers right.
+        all_images: Fit on all images, even if that leaves none of them to be scored.
+    """
     if accuracy is not None and (run.card.task != 'segmentation' or not 1 < accuracy <= 100):
         raise InputError(
             f"--accuracy is a segmentation model's, in percent, such as 95; got {accuracy}"
         )
     names = _scaling_weights(run.model, run.card.task)
+    lines = []
+    if not all_images and any(is_covered(scored, run.dataset) for scored in run.test_sets()):
+        keep_half(run.dataset)
+        lines.append(
+            'Tests score these images too, so the fit takes half of them, and tests '
+            'of the new checkpoint take the other half.'
+        )
     samples = sample_logits(run)
     temperature = fit_temperature(samples)
     stamp = stamp_of(run.checkpoint)
     earlier = stamp.get('calibration', {}).get('temperature', 1)
     record: dict[str, Any] = {'temperature': earlier * temperature, 'fitted_on': run.name}
     count = len(next(iter(samples.values())).labels)
-    lines = [
+    lines += [
         f'Temperature {temperature:.3f}, from {count:,} labels of {len(run.dataset)} images '
         f'({run.name}). On those, with NLL in nats and the errors in percent:',
         _comparison(samples, temperature, run.unlabelled),
@@ -59,6 +68,11 @@ def calibrate(run: Pass, out: Path, accuracy: float | None = None) -> str:
             raise InputError(
                 f'no threshold reaches {accuracy}%: the most is {counts.curve()[0].max():.3f}%'
             )
+        if threshold == 1:
+            raise InputError(
+                f'only the bound of the threshold, 1, reaches {accuracy}%, and back-off would '
+                'then answer "anything" throughout: ask for a lower --accuracy'
+            )
         record.update(threshold=threshold, accuracy=accuracy)
         reached = (
             'Back-off at {threshold:g}: accuracy {accuracy:.2f}, specificity {specificity:.2f}'
@@ -67,13 +81,39 @@ def calibrate(run: Pass, out: Path, accuracy: float | None = None) -> str:
 
     weights = weights_of(run.checkpoint)
     weights.update({name: weights[name] / temperature for name in names})
-    meta = {
-        **run.checkpoint.get('meta', {}),
-        'mmseg_hyp': new_stamp(**{**stamp, 'card': run.card.to_json(), 'calibration': record}),
-    }
+    images = sorted({*stamp.get(FITTED_IMAGES, ()), *identify_images(run.dataset)})
+    fields = {'card': run.card.to_json(), 'calibration': record, FITTED_IMAGES: images}
+    meta = {**run.checkpoint.get('meta', {}), 'mmseg_hyp': new_stamp(**{**stamp, **fields})}
     meta.setdefault('dataset_meta', run.dataset.metainfo)
-    save_checkpoint({'meta': meta, 'state_dict': weights}, str(out))
+    content = io.BytesIO()
+    torch.save({'meta': meta, 'state_dict': weights}, content)
+    write_outputs({out: content.getvalue()})
     return '\n'.join([*lines, f'Saved {out}'])
+
+
+def require_calibrated_way(config: Config, stamp: Mapping[str, Any], in_ensemble: bool) -> None:
+    """Refuse to test a calibrated model in another way of predicting than its fit had."""
+    fitted, way = Card.stored(stamp), None
+    cure = 'Test the checkpoint from before the calibration'
+    if 'module' in config.model:
+        way = 'with --tta'
+    elif in_ensemble:
+        way = 'in an ensemble'
+    elif fitted:
+        tested = Card.stored({'card': Card.of(config.to_dict(), {}).to_json()})
+        if tested and _way_of_predicting(tested) != _way_of_predicting(fitted):
+            way = 'with another test pipeline or model.test_cfg'
+            cure = 'Calibrate with the config and the options of the test'
+    if way:
+        raise InputError(
+            f"the checkpoint's temperature was not fitted for predicting {way}, and does not "
+            f'hold there. {cure}'
+        )
+
+
+def _way_of_predicting(card: Card) -> tuple[Any, ...]:
+    padding = (card.model.get('data_preprocessor') or {}).get('test_cfg')
+    return card.steps, card.model.get('test_cfg') or {'mode': 'whole'}, padding
 
 
 def _comparison(samples: dict[str, Sample], temperature: float, unlabelled: Any) -> str:

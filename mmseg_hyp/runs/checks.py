@@ -29,7 +29,8 @@ def validate_datasets(datasets: Sequence[Any]) -> list[Findings]:
     Returns:
         What was found in each dataset.
     """
-    findings, notes = [], []
+    findings: list[Findings] = []
+    notes: list[str] = []
     by_folder: dict[Path, list[Findings]] = {}
     for dataset in datasets:
         parts = []
@@ -86,7 +87,9 @@ def require_same_classes(datasets: Mapping[str, Any]) -> None:
     )
     for name, classes in others:
         if any(class_problems(wanted, classes)):
-            raise InputError(f'{name} has the classes {list(classes)}, but {first} has {list(wanted)}')
+            raise InputError(
+                f'{name} has the classes {list(classes)}, but {first} has {list(wanted)}'
+            )
 
 
 def _inspect(dataset: Any) -> Findings:

@@ -72,7 +72,7 @@ def parse_domains(arguments: Sequence[str], config: Config) -> Domains:
         raise InputError('--domains is for segmentation and stereo models: use --data-root')
     own = datasets_of(config, 'test')[0]
     shared = {key: own[key] for key in ('pipeline', 'metainfo') if key in own}
-    domains = {}
+    domains: Domains = {}
     for argument in arguments:
         if not (match := _ARGUMENT.fullmatch(argument)):
             raise InputError(f'expected a domain as NAME[/SUBSET][:SPLIT][=DIR], got {argument!r}')

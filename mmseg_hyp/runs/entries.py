@@ -10,7 +10,7 @@ from mmengine.runner import Runner
 from PIL import Image
 
 from mmseg_hyp.colours import node_colours
-from mmseg_hyp.deployment.cards import Card
+from mmseg_hyp.deployment.cards import OTHER_TREE, calibration_under
 from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.evaluation.metric import HierarchyMetric
 from mmseg_hyp.evaluation.scores import flat_metrics
@@ -42,7 +42,7 @@ def ask_for_details(config: Config) -> None:
 
 def entries_of(runner: Runner, name: str, entry: Entry) -> dict[str, Entry]:
     """The entries of the domain that has just run: its own, and one for each subset."""
-    entries = {name: entry}
+    entries, notes = {name: entry}, list(entry.get('notes', ()))
     folder = Path(runner.log_dir, 'pictures', slug(name))
     for metric in runner.test_evaluator.metrics if dist.is_main_process() else ():
         fields, subsets = _details(
@@ -50,8 +50,14 @@ def entries_of(runner: Runner, name: str, entry: Entry) -> dict[str, Entry]:
         )
         entry.update(fields)
         if isinstance(metric, HierarchyMetric) and metric.backoff:
-            entry.update(_reached(metric, guard_of(runner).loaded))
+            reached = _reached(metric, guard_of(runner).loaded)
+            notes += reached.pop('notes', [])
+            entry.update(reached)
+        if reason := getattr(metric, 'why_no_calibration', None):
+            notes.append(f'no calibration scores, because {reason}')
         entries.update({f'{name}/{key}': {'part_of': name, **own} for key, own in subsets.items()})
+    if notes:
+        entry['notes'] = notes
     return entries
 
 
@@ -93,7 +99,13 @@ def _segmentation(
                 'levels': levels,
             }
     total = metric.total
-    fields = {'levels': metric.levels, 'worst': save_panels(metric.worst, colours, folder, base)}
+    fields: Entry = {
+        'levels': metric.levels,
+        'worst': save_panels(metric.worst, colours, folder, base),
+    }
+    for image in fields['worst'] if metric.why_no_calibration else ():
+        for panels in image['levels'].values():
+            (base / panels.pop('confidence')).unlink()
     if total.backoff:
         accuracy, specificity = (part[::_CURVE_STRIDE].tolist() for part in total.backoff.curve())
         curve = {'x_label': 'specificity', 'x': specificity, 'series': {'accuracy': accuracy}}
@@ -103,9 +115,11 @@ def _segmentation(
 
 def _reached(metric: HierarchyMetric, stamp: dict[str, Any]) -> Entry:
     """What the checkpoint's back-off threshold gives, if it was fitted under this tree."""
-    threshold, card = stamp.get('calibration', {}).get('threshold'), Card.stored(stamp)
-    if threshold is None or not card or card.hierarchy.ancestors != metric.hierarchy.ancestors:
+    if 'threshold' not in stamp.get('calibration', {}):
         return {}
+    threshold = (calibration_under(stamp, metric.hierarchy) or {}).get('threshold')
+    if threshold is None:
+        return {'notes': [OTHER_TREE]}
     return {'backoff': metric.total.backoff.at(threshold)}
 
 

@@ -1,5 +1,6 @@
 """One pass of a trained model over one dataset, in one process and without a work directory."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +17,7 @@ from mmseg_hyp.engine.checkpoints import read_checkpoint, stamp_of
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.runs.configs import dataset_name, datasets_of, require
-from mmseg_hyp.runs.domains import build_datasets, parse_domains
+from mmseg_hyp.runs.domains import build_dataset, build_datasets, parse_domains
 from mmseg_hyp.runs.pipelines import check_for_scoring, use_image_format
 from mmseg_hyp.runs.trees import fill_in_classes, use_hierarchy
 from mmseg_hyp.settings import model_of
@@ -51,16 +52,24 @@ class Pass:
         self.checkpoint = read_checkpoint(checkpoint)
         for own in ('val', 'test') if hierarchy else ():
             use_hierarchy(config, str(hierarchy), own)
+        self._scored = [config.test_dataloader.dataset]
         if domain:
             ((self.name, settings),) = parse_domains([domain], config).items()
+            self._scored.append(dict(settings, split=None))
             settings['split'] = settings['split'] or ('val' if phase == 'val' else None)
-        elif datasets := datasets_of(config, phase):
-            self.name, settings = dataset_name(datasets[0]), config[f'{phase}_dataloader'].dataset
+        elif stated := datasets_of(config, phase):
+            self.name, settings = dataset_name(stated[0]), config[f'{phase}_dataloader'].dataset
+            for dataset in stated:  # a fit must see the images as tests and predictions do
+                dataset['pipeline'] = datasets_of(config, 'test')[0]['pipeline']
         else:
             raise InputError(f'{config.filename} has no {phase} set: name one with --domain')
         init_default_scope(config.default_scope)
-        trained, image_format = trained_classes(self.checkpoint), trained_image_format(self.checkpoint)
+        trained, image_format = (
+            trained_classes(self.checkpoint),
+            trained_image_format(self.checkpoint),
+        )
         use_image_format(config, image_format, settings)
+        self._trained = trained
         datasets = build_datasets({self.name: settings}, trained)
         self.dataset = datasets[self.name]
         fill_in_classes(config, self.dataset, trained)
@@ -69,7 +78,9 @@ class Pass:
         self.card = dataclasses.replace(
             Card.of(config.to_dict(), self.dataset.metainfo),
             image_format=image_format.to_settings(),
-            training_data=dataclasses.asdict(trained.record) if trained and trained.record else None,
+            training_data=dataclasses.asdict(trained.record)
+            if trained and trained.record
+            else None,
         )
         classes = self.dataset.metainfo.get('classes')
         if hierarchy:
@@ -80,6 +91,12 @@ class Pass:
         self.void: int = getattr(self.dataset, 'ignore_index', 255)
         self.unlabelled = self.dataset.metainfo.get('unlabelled_classes', ())
         self.model = load_model(model_of(config), self.checkpoint, classes, device)
+
+    def test_sets(self) -> Iterator[Any]:
+        """What a test scores by default, of the config's dataset and of this one, if it is here."""
+        for settings in self._scored:
+            with contextlib.suppress(InputError, FileNotFoundError):
+                yield build_dataset(settings, self._trained)
 
     def batches(self) -> Iterator[dict[str, Any]]:
         yield from tqdm(Runner.build_dataloader(self._loader), self.name, delay=2, leave=False)

@@ -34,13 +34,18 @@ def use_image_format(config: Config, image_format: ImageFormat, *datasets: Any) 
         if loads_plain_image(step):
             to_float32 = step.get('to_float32', False)
             step.clear()
-            step.update(type='LoadImage', image_format=image_format.to_settings(), to_float32=to_float32)
+            step.update(
+                type='LoadImage', image_format=image_format.to_settings(), to_float32=to_float32
+            )
         elif step_name(step) == 'PhotoMetricDistortion':  # it would cut the values to 8 bits
             step['type'] = 'ColourDistortion'
 
     for part in nodes([config.model, config.get('data_preprocessor')]):
         backbone = part.get('backbone')
-        if isinstance(backbone, MutableMapping) and backbone.get('in_channels', 3) != image_format.bands:
+        if (
+            isinstance(backbone, MutableMapping)
+            and backbone.get('in_channels', 3) != image_format.bands
+        ):
             backbone['in_channels'] = image_format.bands
         if part.get('mean') is not None and part.get('std') is not None:
             for key in ('mean', 'std'):

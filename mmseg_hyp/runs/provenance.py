@@ -13,6 +13,7 @@ from mmengine import dist
 from mmengine.runner import Runner
 
 import mmseg_hyp
+from mmseg_hyp.deployment.cards import calibration_under
 from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.runs.configs import datasets_of
@@ -36,9 +37,10 @@ def heading_of(runner: Runner, checkpoint: str, protocol: str) -> dict[str, Any]
     config = runner.cfg
     libraries = (mmseg_hyp, mmseg, mmengine, mmcv, torch)
     versions = {library.__name__: str(library.__version__) for library in libraries}
+    trees = [getattr(metric, 'hierarchy', None) for metric in runner.test_evaluator.metrics]
     settings = [
         versions,
-        [getattr(metric, 'hierarchy', None) for metric in runner.test_evaluator.metrics],
+        trees,
         *(config.get(key) for key in ('model', 'test_cfg', 'test_evaluator', 'custom_hooks')),
         [dataset['pipeline'] for dataset in datasets_of(config, 'test')],
     ]
@@ -51,7 +53,7 @@ def heading_of(runner: Runner, checkpoint: str, protocol: str) -> dict[str, Any]
         'config': config.filename,
         'checkpoint': checkpoint,
         'smoke': stamp.get('smoke', False),
-        'calibration': stamp.get('calibration'),
+        'calibration': calibration_under(stamp, next(filter(None, trees), None)),
         'protocol': protocol,
         'tta': 'module' in config.model,
         'amp': bool(config.test_cfg.get('fp16')),

@@ -18,7 +18,8 @@ from mmseg_hyp.engine.weight_fit import check_pretrained_weights
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.evaluation.metric import HierarchyMetric
 from mmseg_hyp.files import write_text
-from mmseg_hyp.models.coarse import predict_coarsely
+from mmseg_hyp.models.coarse import last_head, predict_coarsely
+from mmseg_hyp.models.stock_heads import why_no_probabilities
 from mmseg_hyp.runs.configs import SAVED_KEY, is_saved
 from mmseg_hyp.runs.switches import wrapper_type
 
@@ -90,6 +91,14 @@ class TrainRunner(Runner):
 class TestRunner(Runner):
     def dump_config(self) -> None:
         """Leave the config that training saved in the work directory; the log has this one."""
+
+
+def omit_meaningless_scores(runner: Runner, evaluator: Evaluator) -> None:
+    """Leave the calibration scores out for a model that gives no probabilities."""
+    reason = why_no_probabilities(last_head(unwrapped(runner.model)))
+    for metric in evaluator.metrics:
+        if reason and isinstance(metric, HierarchyMetric):
+            metric.why_no_calibration, metric.backoff = reason, False
 
 
 def score_coarsely(runner: Runner, evaluator: Evaluator) -> None:

@@ -10,7 +10,7 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 
 from mmseg_hyp.deployment.cards import trained_classes, trained_image_format
-from mmseg_hyp.engine.checkpoints import Checkpoint, read_checkpoint, weights_of
+from mmseg_hyp.engine.checkpoints import Checkpoint, read_checkpoint, stamp_of, weights_of
 from mmseg_hyp.engine.speed import prepare_for_inference
 from mmseg_hyp.engine.tallies import TallyMetric
 from mmseg_hyp.engine.work_dirs import find_checkpoint
@@ -19,14 +19,16 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.reporting.report import PAGE, write_report
 from mmseg_hyp.reporting.summary import terminal_summary
+from mmseg_hyp.runs.calibration import require_calibrated_way
 from mmseg_hyp.runs.checks import require_same_classes
 from mmseg_hyp.runs.configs import add_hook
 from mmseg_hyp.runs.domains import Domains, build_datasets
 from mmseg_hyp.runs.entries import ask_for_details, entries_of, subsets_by_path
+from mmseg_hyp.runs.held_out import FITTED_IMAGES, LEFT_OUT, drop_fitted_images
 from mmseg_hyp.runs.pictures import PictureHook
 from mmseg_hyp.runs.pipelines import check_for_scoring, use_image_format
 from mmseg_hyp.runs.provenance import describe, finished_before, heading_of
-from mmseg_hyp.runs.runners import TestRunner, score_coarsely
+from mmseg_hyp.runs.runners import TestRunner, omit_meaningless_scores, score_coarsely
 from mmseg_hyp.runs.switches import set_protocol
 from mmseg_hyp.runs.trees import fill_in_classes
 from mmseg_hyp.settings import nodes
@@ -61,6 +63,13 @@ def test(
     datasets = build_datasets(domains, model)
     require_same_classes(datasets)
     fill_in_classes(config, next(iter(datasets.values())), model)
+    stamp = stamp_of(stored)
+    if 'calibration' in stamp:
+        require_calibrated_way(config, stamp, bool(ensemble))
+    dropped = {
+        name: drop_fitted_images(dataset, name, stamp.get(FITTED_IMAGES, ()))
+        for name, dataset in datasets.items()
+    }
     config.update(load_from=checkpoint, resume=False)
     add_hook(config, type='CheckpointGuard', testing=True)
     runner = TestRunner.from_cfg(config)
@@ -74,7 +83,17 @@ def test(
     results = heading_of(runner, checkpoint, protocol) | {'ensemble': list(ensemble)}
     prepare_for_inference(runner.model)
     score_coarsely(runner, runner.test_evaluator)
+    for loop in loops.values():
+        omit_meaningless_scores(runner, loop.evaluator)
     descriptions = {name: describe(dataset) for name, dataset in datasets.items()}
+    for name, description in descriptions.items():
+        if dropped[name]:
+            description['left_out'] = {**description.get('left_out', {}), LEFT_OUT: dropped[name]}
+        if 'calibration' in stamp and FITTED_IMAGES not in stamp:
+            description['notes'] = [
+                f'calibrated on {stamp["calibration"]["fitted_on"]} without a record of the '
+                'images, which may be among these: calibrate again to keep them apart'
+            ]
     done = finished_before(runner, results, descriptions)
 
     for name, loop in loops.items():
@@ -122,7 +141,10 @@ def _load(runner: Runner, checkpoint: Checkpoint, ensemble: Sequence[str]) -> No
         raise InputError('--ensemble is for horizon models')
     others = []
     for file in ensemble:
-        _fill(runner, read_checkpoint(file))
+        member = read_checkpoint(file)
+        if 'calibration' in stamp_of(member):
+            require_calibrated_way(runner.cfg, stamp_of(member), in_ensemble=True)
+        _fill(runner, member)
         others.append(copy.deepcopy(model))
     _fill(runner, checkpoint)
     if others:

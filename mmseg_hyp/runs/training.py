@@ -16,11 +16,18 @@ from mmseg_hyp.engine.checkpoints import Checkpoint, read_checkpoint, stamp_of
 from mmseg_hyp.engine.recovery import RecoveryHook
 from mmseg_hyp.engine.watchdog import Watchdog
 from mmseg_hyp.engine.work_dirs import FINISHED, find_checkpoint, last_checkpoint, sole_use
+from mmseg_hyp.models.loss_settings import with_corrected_losses
 from mmseg_hyp.runs.configs import add_hook, require
-from mmseg_hyp.runs.runners import TrainRunner, score_coarsely
+from mmseg_hyp.runs.runners import TrainRunner, omit_meaningless_scores, score_coarsely
 from mmseg_hyp.runs.smoke import refuse_real_run, shorten_validation, shrink
 from mmseg_hyp.runs.switches import set_precision
-from mmseg_hyp.runs.training_data import CLASS_IDS, ClassIdsHook, TrainingData, RehearsalHook, prepare_data
+from mmseg_hyp.runs.training_data import (
+    CLASS_IDS,
+    ClassIdsHook,
+    RehearsalHook,
+    TrainingData,
+    prepare_data,
+)
 from mmseg_hyp.settings import datasets_in, task_of
 
 _LOGGER = logging.getLogger(__name__)
@@ -52,6 +59,7 @@ def train(
     init_default_scope(config.default_scope)
     data = prepare_data(config, earlier)
     del earlier
+    config.model = with_corrected_losses(config.model)
     add_hook(config, type='CheckpointGuard', smoke=smoke)
     runner = RUNNERS.build(config) if 'runner_type' in config else TrainRunner.from_cfg(config)
     # The config is saved for later runs, which must not go back to where this one resumed.
@@ -72,6 +80,7 @@ def _run(runner: Runner, config: Config, data: TrainingData, smoke: bool) -> Non
     runner.register_hook(ClassIdsHook(data, smoke))
     if runner.val_loop:
         score_coarsely(runner, runner.val_evaluator)
+        omit_meaningless_scores(runner, runner.val_evaluator)
         if task_of(config.model) == 'segmentation':
             runner.register_hook(RehearsalHook())
         if smoke:

@@ -85,7 +85,8 @@ def fill_in_classes(config: Config, dataset: Any, model: TrainedClasses | None) 
     if not blanks:
         return
     first = next(members(dataset))
-    classes, tree = list(first.metainfo['classes']), None
+    classes = list(first.metainfo['classes'])
+    tree: Any = None
     if heads and model:
         tree = _written_out(model.hierarchy)
     elif isinstance(first, Folder):

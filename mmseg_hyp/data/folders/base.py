@@ -90,7 +90,9 @@ class FolderFormat(abc.ABC):
         """The files that the folder itself has under a split's name."""
         if split not in self._listings:
             found = split in self.sources
-            self._listings[split] = self.list_source(self.sources[split]) if found else Listing({}, {})
+            self._listings[split] = (
+                self.list_source(self.sources[split]) if found else Listing({}, {})
+            )
         return self._listings[split]
 
     @property
@@ -139,7 +141,10 @@ def files_outside(folder: str, used: Sequence[str], directories: Directories) ->
 
 def pair(images: NamedFiles, labels: NamedFiles, **unused: Sequence[str]) -> Listing:
     """The listing of two folders, of which one holds only images and the other only labels."""
-    reasons = {REPEATED: images.repeats + labels.repeats, UNSUPPORTED: images.others + labels.others}
+    reasons = {
+        REPEATED: images.repeats + labels.repeats,
+        UNSUPPORTED: images.others + labels.others,
+    }
     return Listing(images.paths, labels.paths, {**reasons, **unused})
 
 

@@ -126,7 +126,9 @@ def resolve_classes(
             tree, source = model.hierarchy, None
     assert tree is not None
     if not 2 <= len(tree.classes) <= MOST_CLASSES:
-        raise InputError(f'a folder has 2 to {MOST_CLASSES} classes, but {root} has {len(tree.classes)}')
+        raise InputError(
+            f'a folder has 2 to {MOST_CLASSES} classes, but {root} has {len(tree.classes)}'
+        )
     return FolderClasses(tree, source, table, listed_order, notes)
 
 
@@ -142,10 +144,14 @@ def _without_optional_names(
     Without a tree the background is a class, or a model would find an object in every pixel.
     """
     dropped = OPTIONAL_NAMES - _keys(tree.classes) if tree else IGNORED_NAMES
-    names = {value: '' if name_key(name) in dropped else name for value, name in table.names.items()}
+    names = {
+        value: '' if name_key(name) in dropped else name for value, name in table.names.items()
+    }
     for name in table.classes:
         if name_key(name) in dropped:
-            notes.append(f'Pixels labelled {name!r} are ignored, as the hierarchy has no such class')
+            notes.append(
+                f'Pixels labelled {name!r} are ignored, as the hierarchy has no such class'
+            )
     if has_shapes and BACKGROUND in dropped:
         notes.append(
             'Pixels under no shape are ignored. To learn them as a class, add "background" to '
@@ -164,7 +170,9 @@ def _from_groups(classes: Sequence[str], groups: Mapping[str, str]) -> Hierarchy
     parents = {name: spellings.get(name_key(groups.get(name, '')), '') for name in classes}
     if len(set(filter(None, parents.values()))) < 2:
         return Hierarchy.flat(classes)
-    return Hierarchy(tuple((parents[name] or spellings.get(name_key(name), name), name) for name in classes))
+    return Hierarchy(
+        tuple((parents[name] or spellings.get(name_key(name), name), name) for name in classes)
+    )
 
 
 def _require_among(names: Sequence[str], tree: Hierarchy, owner: str, cure: str) -> None:
@@ -173,7 +181,7 @@ def _require_among(names: Sequence[str], tree: Hierarchy, owner: str, cure: str)
     for name in names:
         if name_key(name) not in _keys(tree.classes):
             close = difflib.get_close_matches(name, spare, n=1)
-            unknown.append(f'{name!r} (is it {close[0]!r}?)' if close else repr(name))
+            unknown.append(f'{name!r} (did you mean {close[0]!r}?)' if close else repr(name))
     if unknown:
         raise InputError(f'{owner} lacks the classes {", ".join(unknown)}. {cure}')
 

@@ -54,19 +54,23 @@ def _parse_document(path: Path, size: int, changed: int) -> _Document:
     """The size and the time keep the cache from serving a file that has changed."""
     with reading(path):
         content = json.loads(path.read_bytes())
-        names = {entry['id']: ' '.join(str(entry['name']).split()) for entry in content['categories']}
+        names = {
+            entry['id']: ' '.join(str(entry['name']).split()) for entry in content['categories']
+        }
         by_id: dict[Any, _Frame] = {}
         frames: dict[str, _Frame] = {}
         for image in content['images']:
             name = str(image['file_name']).replace('\\', '/').removeprefix('./')
             if image['id'] in by_id or name in frames:
                 raise InputError(f'lists the image {name} or its id {image["id"]} twice')
-            frames[name] = by_id[image['id']] = _Frame(int(image['height']), int(image['width']), [])
+            frames[name] = by_id[image['id']] = _Frame(
+                int(image['height']), int(image['width']), []
+            )
         for annotation in content.get('annotations', ()):
             for key, known in (('image_id', by_id), ('category_id', names)):
                 if annotation[key] not in known:
                     raise InputError(
-                        f'has an annotation with the {key} {annotation[key]!r}, which it does not list'
+                        f'has an annotation with the unknown {key} {annotation[key]!r}'
                     )
             shape = names[annotation['category_id']], annotation.get('segmentation')
             by_id[annotation['image_id']].shapes.append(shape)
@@ -174,7 +178,9 @@ class CocoFolder(FolderFormat):
                 used = self._listed_names
                 present = [*files.paths.values(), *files.repeats]
                 unlisted += [file for file in present if file.rpartition('/')[2] not in used]
-        return Listing(images, labels, {ABSENT: absent, 'images_that_no_annotation_file_lists': unlisted})
+        return Listing(
+            images, labels, {ABSENT: absent, 'images_that_no_annotation_file_lists': unlisted}
+        )
 
     @functools.cached_property
     def _listed_names(self) -> set[str]:

@@ -53,7 +53,12 @@ class TrainingRecord:
         """Record a folder, with the paths of a few of its images and their labels."""
         digest = functools.cache(file_digest)  # one COCO file has the labels of many images
         samples = [
-            [os.path.relpath(image, root), os.path.relpath(label, root), digest(image), digest(label)]
+            [
+                os.path.relpath(image, root),
+                os.path.relpath(label, root),
+                digest(image),
+                digest(label),
+            ]
             for image, label in pairs
         ]
         return cls(str(root.resolve()), class_ids, list(listed_order), samples)

@@ -26,7 +26,6 @@ from mmseg_hyp.data.folders.shapes import ShapeLabel
 from mmseg_hyp.data.label_tables import LabelTable
 from mmseg_hyp.data.labels import LabelReport
 from mmseg_hyp.data.layouts import REPEATED, UNSUPPORTED, Listing
-from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import name_key
 from mmseg_hyp.inputs import check_size, reading
 
@@ -105,7 +104,10 @@ class LabelMeFolder(FolderFormat):
             if _holds_shapes(root, directories.files(root)):
                 break
             inner = f'{root}/{directories.subfolders(root)[0]}'
-            if not any(file.rpartition('.')[2].lower() in IMAGE_EXTENSIONS for file in directories.walk(inner)):
+            if not any(
+                file.rpartition('.')[2].lower() in IMAGE_EXTENSIONS
+                for file in directories.walk(inner)
+            ):
                 break
             root = inner
         sources = {

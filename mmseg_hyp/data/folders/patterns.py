@@ -16,7 +16,9 @@ from mmseg_hyp.inputs import read_text
 _EXAMPLE = '"images: photos/{split}/*.jpg" and "masks: labels/{split}/*_mask.png"'
 _WILDCARD = re.compile(r'(\*\*/|\*+|\{split\})')
 #: YAML would take a pattern that starts with a star for an alias, and ``{split}`` for a mapping.
-_UNQUOTED_WILDCARD = re.compile(r'^(\s*\w+\s*:\s+)((?:\*|\{split\}).*?)\s*(?:\s#.*)?$', re.MULTILINE)
+_UNQUOTED_WILDCARD = re.compile(
+    r'^(\s*\w+\s*:\s+)((?:\*|\{split\}).*?)\s*(?:\s#.*)?$', re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -80,13 +82,17 @@ class PatternFolder(FolderFormat):
         endings = {PurePosixPath(p.text).suffix.lower() for p in (image_pattern, mask_pattern)}
         unmatched = {*images.unmatched, *masks.unmatched} - images.taken - masks.taken
         unused = {
-            'files_that_fit_no_pattern': [f for f in unmatched if f.lower().endswith(tuple(endings))],
+            'files_that_fit_no_pattern': [
+                f for f in unmatched if f.lower().endswith(tuple(endings))
+            ],
             REPEATED: images.repeats + masks.repeats,
             UNSUPPORTED: images.unsupported + masks.unsupported,
             OUTSIDE_SPLITS: images.outside + masks.outside,
         }
         sources = {
-            split: Listing(paths, masks.by_split.get(split, masks.by_split.get(UNSPLIT, {})), unused)
+            split: Listing(
+                paths, masks.by_split.get(split, masks.by_split.get(UNSPLIT, {})), unused
+            )
             for split, paths in images.by_split.items()
         }
         if UNSPLIT in masks.by_split and UNSPLIT not in sources:
@@ -103,7 +109,11 @@ def _share_masks(listings: dict[str, Listing], masks: dict[str, str]) -> dict[st
     return {
         split: Listing(
             listing.images,
-            {name: path for name, path in masks.items() if name in listing.images or name not in with_image},
+            {
+                name: path
+                for name, path in masks.items()
+                if name in listing.images or name not in with_image
+            },
             listing.unused,
         )
         for split, listing in listings.items()
@@ -162,12 +172,16 @@ def _read_patterns(path: Path) -> tuple[_Pattern, _Pattern]:
         isinstance(value, str) for value in settings.values()
     ):
         raise InputError(f'{path} must have the two lines {_EXAMPLE}')
-    images, masks = (_Pattern(settings[key].strip().removeprefix('./')) for key in ('images', 'masks'))
+    images, masks = (
+        _Pattern(settings[key].strip().removeprefix('./')) for key in ('images', 'masks')
+    )
     if not images.stars or images.stars != masks.stars:
         raise InputError(
             f'{path}: files pair by what the stars match, so both patterns need the same number '
             f'of them; got {images.stars} and {masks.stars}'
         )
     if '{split}' in masks.text and '{split}' not in images.text:
-        raise InputError(f'{path}: the pattern of the masks has {{split}}, so that of the images needs it too')
+        raise InputError(
+            f'{path}: the pattern of the masks has {{split}}, so that of the images needs it too'
+        )
     return images, masks

@@ -13,8 +13,9 @@ from mmengine.dataset import BaseDataset
 from mmseg.registry import DATASETS
 from PIL import Image
 
+from mmseg_hyp.data.image_format import ImageFormat, inspect_image
 from mmseg_hyp.errors import InputError, some
-from mmseg_hyp.inputs import check_image, reading
+from mmseg_hyp.inputs import reading
 from mmseg_hyp.rbc.horizon.geometry import line_through, to_line, to_pixels
 from mmseg_hyp.rbc.horizon.metadata import Row, read_metadata, read_names, read_origin
 from mmseg_hyp.rbc.horizon.origin import looks_top_left
@@ -227,9 +228,11 @@ class HLW(HorizonDataset):
         if not path.is_file():
             return f'{path} is missing: unpack it, or take it out of split/{self.split}.txt'
         try:
-            check_image(path)
+            _, summary = inspect_image(path)
         except InputError as error:
             return str(error)
+        if problem := ImageFormat().problem(summary):
+            return f'{path} {problem}'
         height, width = self.image_shape(info)
         if info['dimensions'] not in ((), tuple(sorted((height, width)))):
             stated = ' by '.join(f'{side:g}' for side in info['dimensions'])

@@ -14,8 +14,9 @@ import torch
 from mmseg.registry import TRANSFORMS
 from PIL import Image
 
+from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import as_rgb, open_image, reading
+from mmseg_hyp.inputs import open_image, reading
 from mmseg_hyp.rbc.horizon.centre_square import AVERAGING_PERCENT, centre_square
 from mmseg_hyp.rbc.horizon.geometry import to_parameters, to_pixels
 
@@ -33,9 +34,11 @@ def read_photo(path: Path, short_side: int) -> tuple[np.ndarray, tuple[int, int]
         width, height = photo.size
         scale = min(short_side / min(width, height), 1)
         size = (round(width * scale), round(height * scale))
-        _, box = photo.draft(None, size) or (None, None)
-        pixels = as_rgb(photo).resize(size, Image.Resampling.BILINEAR, box)
-    return np.asarray(pixels), (height, width)
+        if draft := photo.draft(None, size):
+            reduced = photo.convert('RGB').resize(size, Image.Resampling.BILINEAR, draft[1])
+            return np.asarray(reduced), (height, width)
+    whole = Image.fromarray(ImageFormat().read(path, upright=False))
+    return np.asarray(whole.resize(size, Image.Resampling.BILINEAR)), (height, width)
 
 
 @TRANSFORMS.register_module()

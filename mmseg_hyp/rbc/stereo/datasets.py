@@ -12,9 +12,9 @@ import torch
 from mmengine.dataset import BaseDataset
 from mmseg.registry import DATASETS, TRANSFORMS
 
+from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.files import unique_depth
-from mmseg_hyp.inputs import read_rgb
 from mmseg_hyp.rbc.stereo import layouts
 from mmseg_hyp.rbc.stereo.files import check_sizes, read_disparity
 from mmseg_hyp.rbc.stereo.layouts import Pair
@@ -105,7 +105,7 @@ class StereoDataset(BaseDataset):
             'layout': self.layout,
             'left_out': {'pairs_without_usable_disparities': len(lacking)},
         }
-        self._metainfo['name_depth'] = unique_depth([pair.left for pair in usable])
+        self._metainfo['name_depth'] = unique_depth([str(pair.left) for pair in usable])
         return [
             {'pair': pair, 'img_path': str(pair.left), 'seg_map_path': str(pair.disparity)}
             for pair in usable
@@ -123,7 +123,9 @@ class StereoDataset(BaseDataset):
         """Both views as RGB (2, H, W, 3), and the disparities (H, W)."""
         pair = info['pair']
         check_sizes(pair.left, pair.right, pair.disparity)
-        views = np.stack([read_rgb(pair.left), read_rgb(pair.right)])
+        views = np.stack(
+            [ImageFormat().read(view, upright=False) for view in (pair.left, pair.right)]
+        )
         return views, read_disparity(pair.disparity, pair.scale)
 
     def prepare_data(self, idx: int) -> Any:
