@@ -7,7 +7,17 @@ import warnings
 
 from mmseg_hyp.cli import use_huge_pages
 
-SUITES = ('classifier', 'losses', 'scoring', 'scaling', 'stereo', 'loaders', 'steps', 'commands')
+SUITES = (
+    'classifier',
+    'losses',
+    'scoring',
+    'scaling',
+    'stereo',
+    'loaders',
+    'startup',
+    'steps',
+    'commands',
+)
 
 
 def main() -> None:
@@ -43,7 +53,7 @@ def main() -> None:
             cells.append(f'{ours.peak_bytes / 1e6:.0f}' if other.peak_bytes else '')
             cells.append(_ratio(ours.peak_bytes, other.peak_bytes, case.memory_target))
             print(f'| {" | ".join(cells)} |', flush=True)
-            if 'misses' in cells[2] and suite not in ('loaders', 'commands'):
+            if 'misses' in cells[2] and suite not in ('loaders', 'startup', 'commands'):
                 profiles.append(f'- {case.name}: {top_entries(case.ours, args.device)}')
     print('', *profiles, sep='\n')
 

@@ -6,7 +6,7 @@ Importing this package loads and patches nothing. ``import mmseg_hyp.plugin`` re
 from importlib import import_module
 from typing import Any
 
-__version__ = '0.2.0'
+__version__ = '0.3.0'
 
 
 def __getattr__(name: str) -> Any:

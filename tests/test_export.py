@@ -134,7 +134,7 @@ def test_what_the_graph_cannot_reproduce_is_refused(tmp_path, capsys, settings, 
 
 
 def test_the_check_notices_a_graph_that_skips_the_resizing(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr('mmseg_hyp.deployment.graphs.apply_step', lambda step, images: images)
+    monkeypatch.setattr('mmseg_hyp.deployment.graphs.apply_step', lambda step, images, _: images)
     checkpoint = save_segmentor(tmp_path / 'model.pth', pipeline=[dict(type='Resize', scale=64)])
     assert command('export', checkpoint) == 1
     assert 'differs from `infer`' in capsys.readouterr().err

@@ -33,7 +33,6 @@ def test_a_resumed_run_equals_an_uninterrupted_one_and_replays_nothing(
     (tmp_path / 'last_checkpoint').write_text(str(tmp_path / 'iter_4.pth'))
 
     reads, read = [], Sample.read_label
-    monkeypatch.setattr('mmseg_hyp.runs.training.require_sound', lambda *_: None)
     monkeypatch.setattr(Sample, 'read_label', lambda self: reads.append(self.image) or read(self))
     assert command('train', *flags, '--resume') == 0
     torch.testing.assert_close(load(str(tmp_path / 'iter_6.pth'))['state_dict'], uninterrupted)

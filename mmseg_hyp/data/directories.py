@@ -1,11 +1,13 @@
 """Listing folders quickly. Paths are plain strings here, as there may be a million of them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 IMAGE_EXTENSIONS = ('png', 'jpg', 'jpeg', 'bmp', 'tif', 'tiff', 'webp')
 #: The formats that store ids without loss.
 MASK_EXTENSIONS = ('png', 'tif', 'tiff', 'bmp')
+_FILE_ENDINGS = tuple(f'.{extension}' for extension in (*IMAGE_EXTENSIONS, 'json'))
 #: What archivers and file managers leave behind, apart from hidden files.
 _SYSTEM_FILES = frozenset({'__MACOSX', 'Thumbs.db', 'desktop.ini', '@eaDir'})
 
@@ -18,19 +20,16 @@ class Directories:
 
     def _list(self, folder: str) -> tuple[list[str], list[str]]:
         if folder not in self._listed:
-            files, subfolders = [], []
             try:
-                with os.scandir(folder) as entries:
-                    for entry in entries:
-                        name = entry.name
-                        if name[0] == '.' or name in _SYSTEM_FILES:
-                            continue
-                        if entry.is_dir():
-                            subfolders.append(name)
-                        else:
-                            files.append(name)
+                files = os.listdir(folder)  # noqa: PTH208
             except (FileNotFoundError, NotADirectoryError):
-                pass
+                files = []
+            # A name with the extension of an image or a label is taken for a file unseen.
+            others = {name for name in files if not name.endswith(_FILE_ENDINGS) or name[0] == '.'}
+            skipped = {name for name in others if name[0] == '.' or name in _SYSTEM_FILES}
+            subfolders = {name for name in others - skipped if Path(folder, name).is_dir()}
+            if not_files := skipped | subfolders:
+                files = [name for name in files if name not in not_files]
             self._listed[folder] = files, sorted(subfolders)
         return self._listed[folder]
 
@@ -90,26 +89,25 @@ class NamedFiles:
     """
 
     def __init__(
-        self, folder: str, files: Iterable[str], extensions: Sequence[str], suffix: str = ''
+        self, folder: str, files: Sequence[str], extensions: Sequence[str], suffix: str = ''
     ) -> None:
-        paths: dict[str, str] = {}
-        self.paths = paths
         self.repeats: list[str] = []
         self.others: list[str] = []
-        wanted, prefix = frozenset(extensions), f'{folder}/'
-        for file in files:
+        prefix, extension = f'{folder}/', files[0].rpartition('.')[2] if files else ''
+        # Most folders have one ending throughout, and those files are taken in one go.
+        usual = f'{suffix}.{extension if extension in extensions else extensions[0]}'
+        end = -len(usual)
+        self.paths = {file[:end]: prefix + file for file in files if file.endswith(usual)}
+        if len(self.paths) == len(files):
+            return
+        for file in (file for file in files if not file.endswith(usual)):
             name, _, extension = file.rpartition('.')
-            if (extension not in wanted and extension.lower() not in wanted) or (
-                suffix and not name.endswith(suffix)
-            ):
+            if extension.lower() not in extensions or not name.endswith(suffix):
                 self.others.append(prefix + file)
+            elif (name := name.removesuffix(suffix)) in self.paths:
+                self._choose(name, prefix + file, extensions)
             else:
-                if suffix:
-                    name = name[: -len(suffix)]
-                if name in paths:
-                    self._choose(name, prefix + file, extensions)
-                else:
-                    paths[name] = prefix + file
+                self.paths[name] = prefix + file
 
     def _choose(self, name: str, path: str, extensions: Sequence[str]) -> None:
         def preference(file: str) -> tuple[int, str]:

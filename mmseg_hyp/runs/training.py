@@ -1,13 +1,15 @@
 """Training, through MMEngine's Runner."""
 
 import logging
+import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
+import torch
 from mmengine import Config, dist
 from mmengine.hooks import Hook
-from mmengine.registry import RUNNERS, init_default_scope
+from mmengine.registry import MODELS, RUNNERS, init_default_scope
 from mmengine.runner import Runner
 from mmengine.utils.dl_utils import set_multi_processing
 
@@ -28,7 +30,8 @@ from mmseg_hyp.runs.training_data import (
     TrainingData,
     prepare_data,
 )
-from mmseg_hyp.settings import datasets_in, task_of
+from mmseg_hyp.runs.trees import blanks_in
+from mmseg_hyp.settings import datasets_in, model_of, task_of
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -57,6 +60,7 @@ def train(
         _keep_optimisers(config, earlier)
     _join_ranks(config)
     init_default_scope(config.default_scope)
+    _try_model(config)
     data = prepare_data(config, earlier)
     del earlier
     config.model = with_corrected_losses(config.model)
@@ -138,6 +142,15 @@ def _keep_optimisers(config: Config, checkpoint: Checkpoint) -> None:
     optimisers = checkpoint.get('optimizer', {}).get('optimizers', ())
     if 'normals' not in config.optim_wrapper and len(optimisers) == 2:
         config.optim_wrapper.normals = False
+
+
+def _try_model(config: Config) -> None:
+    """Build the model without memory, so that a mistake in it shows before the data is checked."""
+    if not blanks_in(config):
+        # Some parts read a tensor's values as they are built, which the meta device refuses.
+        with torch.device('meta'), suppress(RuntimeError), warnings.catch_warnings():
+            warnings.simplefilter('ignore')
+            MODELS.build(model_of(config))
 
 
 def _join_ranks(config: Config) -> None:

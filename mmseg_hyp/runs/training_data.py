@@ -141,16 +141,13 @@ class ClassIdsHook(Hook):
 
 
 class RehearsalHook(Hook):
-    """Scores one image, so that a fault of the validation shows before the training."""
+    """Predicts one validation image, so that a size the model cannot take shows at the start."""
 
     priority = 'LOW'
 
     @torch.no_grad()
     def before_train(self, runner: Runner) -> None:
         model, dataset = unwrapped(runner.model), runner.val_dataloader.dataset
-        evaluator = runner.build_evaluator(runner.cfg.val_evaluator)
-        evaluator.dataset_meta = runner.val_evaluator.dataset_meta
-        batch = pseudo_collate([dataset[0]])
         model.eval()
-        evaluator.process(model.val_step(batch), batch)
+        model.val_step(pseudo_collate([dataset[0]]))
         model.train()

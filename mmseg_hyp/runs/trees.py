@@ -75,13 +75,7 @@ def fill_in_classes(config: Config, dataset: Any, model: TrainedClasses | None) 
     An HSSN head's tree is part of the model, so it is that of a trained ``model`` if there is one.
     It is written out, where another model's config names the file, which may be regrouped later.
     """
-    heads = _hssn_heads(config)
-    for head in heads:
-        head.setdefault('classes', None)
-        head.setdefault('hierarchy', None)
-    parts = [*nodes(config.model), *(m for p in _PHASES for m in hierarchy_metrics(config, p))]
-    keys = ('num_classes', 'classes', 'hierarchy')
-    blanks = [(part, key) for part in parts for key in keys if part.get(key, '') is None]
+    heads, blanks = _hssn_heads(config), blanks_in(config)
     if not blanks:
         return
     first = next(members(dataset))
@@ -97,6 +91,16 @@ def fill_in_classes(config: Config, dataset: Any, model: TrainedClasses | None) 
         if known[key] is None:
             raise InputError(f'{part["type"]} needs a class tree: give --hierarchy')
         part[key] = known[key]
+
+
+def blanks_in(config: Config) -> list[tuple[MutableMapping[str, Any], str]]:
+    """Each setting that is left to the dataset, with the part of the config that has it."""
+    for head in _hssn_heads(config):
+        head.setdefault('classes', None)
+        head.setdefault('hierarchy', None)
+    parts = [*nodes(config.model), *(m for p in _PHASES for m in hierarchy_metrics(config, p))]
+    keys = ('num_classes', 'classes', 'hierarchy')
+    return [(part, key) for part in parts for key in keys if part.get(key, '') is None]
 
 
 def _written_out(tree: Hierarchy) -> list[list[str]]:

@@ -27,8 +27,8 @@ def detect_format(root: Path) -> FolderFormat:
     """Recognise the data in ``root``, or in the folders that unpacking has put below it."""
     if not root.is_dir():
         raise FileNotFoundError(
-            f'there is no folder {root}: name the folder of your data with --data-root, or as '
-            'NAME=DIR'
+            f'there is no folder {root}: name the folder of your images, labels and hierarchy.yaml '
+            'with --data-root, or as NAME=DIR'
         )
     directories = Directories()
     for level in directories.levels(str(root), MAX_WRAPPERS):
