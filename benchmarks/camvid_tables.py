@@ -18,7 +18,7 @@ from PIL import Image
 from benchmarks.pages import folder_of, publish, run, train_and_test
 from mmseg_hyp.cli import main as command
 from mmseg_hyp.reporting import results
-from mmseg_hyp.reproduction.comparison import formatted
+from mmseg_hyp.studies.reproduction.comparison import formatted
 
 _SEEDS = {'flat_euc': 3, 'flat_hyp': 3, 'hssn': 1}
 _NAMES = {'flat_euc': 'Flat-Euc', 'flat_hyp': 'Flat-Hyp', 'hssn': 'HSSN'}

@@ -16,9 +16,9 @@ from PIL import Image
 
 from benchmarks.inputs import STOCK, tree_of
 from benchmarks.timing import Case, Cost, now
-from mmseg_hyp.demo.scenes import draw_scene
-from mmseg_hyp.runs.configs import load_config
-from mmseg_hyp.settings import shipped_configs
+from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.tasks.segmentation.scenes import draw_scene
+from mmseg_hyp.utils.settings import shipped_configs
 
 _OURS = ('-m', 'mmseg_hyp')
 _STOCK_INFER = """

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.pages import publish, train_and_test
 from mmseg_hyp.reporting import results
-from mmseg_hyp.reproduction.comparison import formatted
+from mmseg_hyp.studies.reproduction.comparison import formatted
 
 _CONFIG = 'configs/horizon/lines_small.py'
 _KEYS = ('AUC', 'alpha/AUSE', 'rho/AUSE', 'alpha/CRPS', 'rho/CRPS')

@@ -13,14 +13,14 @@ from PIL import Image, ImageDraw
 
 from benchmarks.inputs import stock_config
 from benchmarks.timing import Case
-from mmseg_hyp.demo.scenes import draw_scene
-from mmseg_hyp.rbc.horizon.datasets import HLW
-from mmseg_hyp.rbc.horizon.transforms import SquareView
-from mmseg_hyp.rbc.stereo.datasets import PackPair, SceneFlow
-from mmseg_hyp.rbc.stereo.scenes import draw_pair
-from mmseg_hyp.reproduction.smoke_data import write_smoke_data
-from mmseg_hyp.runs.configs import load_config
-from mmseg_hyp.runs.domains import dataset_class
+from mmseg_hyp.config.domains import dataset_class
+from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.studies.reproduction.smoke_data import write_smoke_data
+from mmseg_hyp.tasks.horizon.datasets import HLW
+from mmseg_hyp.tasks.horizon.transforms import SquareView
+from mmseg_hyp.tasks.segmentation.scenes import draw_scene
+from mmseg_hyp.tasks.stereo.datasets import PackPair, SceneFlow
+from mmseg_hyp.tasks.stereo.scenes import draw_pair
 from tests import formats
 
 #: The usual width and height of each dataset's frames.

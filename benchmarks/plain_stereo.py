@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mmseg_hyp.rbc.stereo.aggregation import PSMAggregation
-from mmseg_hyp.rbc.stereo.head import DisparityHead, Output
+from mmseg_hyp.tasks.stereo.aggregation import PSMAggregation
+from mmseg_hyp.tasks.stereo.head import DisparityHead, Output
 
 
 class PlainAggregation(PSMAggregation):

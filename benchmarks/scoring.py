@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from benchmarks.inputs import block_labels, tree_of
 from benchmarks.timing import Case
-from mmseg_hyp.bands import Resize, Resized
-from mmseg_hyp.evaluation import HierarchyMetric
+from mmseg_hyp.ops.resizing import Resize, Resized
+from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 
 
 def cases(device: str) -> Iterator[Case]:

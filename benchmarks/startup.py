@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.timing import Case, Cost
-from mmseg_hyp.datasets.folder import Folder
+from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
 
 _COUNTS = (10_000, 100_000)
 _FIRST_STEP = 'Iter(train)'

@@ -15,9 +15,9 @@ from mmseg.structures import SegDataSample
 
 from benchmarks.inputs import block_labels, stock_config
 from benchmarks.timing import Case
+from mmseg_hyp.config.final import set_precision
+from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import put_channels_last
-from mmseg_hyp.runs.configs import load_config
-from mmseg_hyp.runs.switches import set_precision
 
 
 def cases(device: str) -> Iterator[Case]:

@@ -9,10 +9,10 @@ from mmseg.registry import MODELS
 
 from benchmarks import plain_stereo
 from benchmarks.timing import Case
+from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import mixed_precision, put_channels_last
-from mmseg_hyp.rbc.stereo.head import DisparityHead
-from mmseg_hyp.rbc.stereo.scenes import draw_pair
-from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.tasks.stereo.head import DisparityHead
+from mmseg_hyp.tasks.stereo.scenes import draw_pair
 
 
 def cases(device: str) -> Iterator[Case]:

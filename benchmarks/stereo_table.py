@@ -13,8 +13,8 @@ import numpy as np
 import mmseg_hyp.plugin  # noqa: F401
 from benchmarks.pages import folder_of, publish, train_and_test
 from mmseg_hyp import rbc
-from mmseg_hyp.rbc.stereo.datasets import BY_NAME, PackPair
-from mmseg_hyp.rbc.stereo.metric import image_edges
+from mmseg_hyp.tasks.stereo.datasets import BY_NAME, PackPair
+from mmseg_hyp.tasks.stereo.metric import image_edges
 
 _CONFIG = 'configs/stereo/planes_narrow.py'
 _LOSSES = {

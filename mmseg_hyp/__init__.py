@@ -12,5 +12,5 @@ __version__ = '0.3.0'
 def __getattr__(name: str) -> Any:
     # Imported on demand, so that the mathematics can be used without OpenMMLab.
     if name == 'Predictor':
-        return import_module('mmseg_hyp.deployment.predictor').Predictor
+        return import_module('mmseg_hyp.workflows.predictor').Predictor
     raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

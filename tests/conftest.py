@@ -42,7 +42,7 @@ def device(request):
 @pytest.fixture(scope='session')
 def streets(tmp_path_factory):
     """Synthetic scenes in Cityscapes' layout: 6 to train on, 5 to test on."""
-    from mmseg_hyp.demo.scenes import write_scenes
+    from mmseg_hyp.tasks.segmentation.scenes import write_scenes
 
     root = tmp_path_factory.mktemp('straße with spaces')
     write_scenes(root, 'train', range(6))

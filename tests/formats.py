@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mmseg_hyp.demo.scenes import draw_scene
+from mmseg_hyp.tasks.segmentation.scenes import draw_scene
 from tests.helpers import CLASSES
 
 #: What a frame's values 0 to 11 stand for: CamVid's classes, and void.

@@ -8,11 +8,11 @@ import torch
 from mmseg.apis import inference_model, init_model
 from PIL import Image
 
-from mmseg_hyp.analysis import features, parent_bias
-from mmseg_hyp.datasets.catalogue import Cityscapes
-from mmseg_hyp.deployment.temperature import Sample
+from mmseg_hyp.evaluation.temperature import Sample
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.models.classifier import GyroplaneClassifier
+from mmseg_hyp.studies.analysis import features, parent_bias
+from mmseg_hyp.tasks.segmentation.datasets.catalogue import Cityscapes
 from tests.helpers import TINY, command, options, results_in
 
 

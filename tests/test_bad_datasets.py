@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmseg_hyp.runs.survey import survey
+from mmseg_hyp.workflows.check import survey
 from tests import formats
 from tests.formats import blocks, count, write
 from tests.helpers import command

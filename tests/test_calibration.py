@@ -8,8 +8,8 @@ from mmseg.models.decode_heads import SegformerHead
 from mmseg.registry import MODELS
 
 from mmseg_hyp import Predictor
-from mmseg_hyp.deployment.temperature import Sample, fit_temperature
-from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.checkpoints.reading import read_checkpoint
+from mmseg_hyp.evaluation.temperature import Sample, fit_temperature
 from tests.helpers import TINY, command, options, results_in
 
 

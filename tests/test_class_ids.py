@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from mmseg_hyp.engine.checkpoints import read_checkpoint
-from mmseg_hyp.runs.survey import survey
+from mmseg_hyp.checkpoints.reading import read_checkpoint
+from mmseg_hyp.workflows.check import survey
 from tests.folders import CONFIG, NETWORK, ids, photo, save, score, train, write_folder
 from tests.helpers import TINY, command, results_in
 

@@ -7,9 +7,9 @@ from mmengine import Config
 from mmseg.registry import MODELS
 
 from mmseg_hyp import Predictor
-from mmseg_hyp.engine.checkpoints import read_checkpoint, require_fit
-from mmseg_hyp.models.coarse import last_head
-from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.checkpoints.reading import read_checkpoint, require_fit
+from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.tasks.segmentation.models.coarse import last_head
 from tests.helpers import command
 
 
@@ -28,11 +28,11 @@ def _shallow(monkeypatch):
     from mmseg.models import ResNet
 
     monkeypatch.setitem(ResNet.arch_settings, 50, (ResNet.arch_settings[50][0], (1, 1, 1, 1)))
-    monkeypatch.setattr('mmseg_hyp.runs.conversion.load_config', load)
+    monkeypatch.setattr('mmseg_hyp.workflows.convert.load_config', load)
 
 
 def release(network, hyperbolic=True):
-    from mmseg_hyp.runs import conversion
+    from mmseg_hyp.workflows import convert as conversion
 
     settings = conversion.load_config(f'configs/flat_euc_{network}.py').model
     if network.startswith('deeplab'):

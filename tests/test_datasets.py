@@ -9,9 +9,9 @@ from mmseg.datasets import CityscapesDataset
 from mmseg.registry import DATASETS
 from PIL import Image, ImageOps
 
+from mmseg_hyp.config.domains import dataset_class
 from mmseg_hyp.data.label_tables import LabelTable
-from mmseg_hyp.runs.domains import dataset_class
-from mmseg_hyp.runs.survey import survey
+from mmseg_hyp.workflows.check import survey
 from tests import formats
 from tests.formats import VARIANTS, blocks, count, write
 from tests.helpers import CLASSES, real

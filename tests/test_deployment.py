@@ -10,17 +10,17 @@ from mmseg.registry import MODELS
 from PIL import Image
 
 from mmseg_hyp import Predictor, rbc
-from mmseg_hyp.deployment.cards import Card
-from mmseg_hyp.deployment.graphs import _AdaptivePool
-from mmseg_hyp.deployment.temperature import Sample, fit_temperature
-from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.checkpoints.model_spec import ModelSpec
+from mmseg_hyp.checkpoints.reading import read_checkpoint
+from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.evaluation.backoff import BackoffCounts, back_off
+from mmseg_hyp.evaluation.temperature import Sample, fit_temperature
 from mmseg_hyp.hierarchy import Hierarchy
-from mmseg_hyp.rbc.horizon.datasets import Lines
+from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.rbc.stereo import read_disparity
-from mmseg_hyp.rbc.stereo.scenes import draw_pair
-from mmseg_hyp.runs.configs import load_config
-from mmseg_hyp.sampling import Reservoir
+from mmseg_hyp.tasks.horizon.datasets import Lines
+from mmseg_hyp.tasks.segmentation.graph import _AdaptivePool
+from mmseg_hyp.tasks.stereo.scenes import draw_pair
 from tests.helpers import NARROW, REPOSITORY, TINY, command, options, results_in
 
 LINES = REPOSITORY / 'configs/horizon/lines_small.py'
@@ -68,7 +68,7 @@ def test_back_off_counts_equal_a_loop_over_the_answers():
     )
     logits = 2 * torch.randn(500, 5)
     labels = logits.softmax(1).multinomial(1)[:, 0]
-    (tile,) = Sample(logits, labels, tree).tiles(1)
+    (tile,) = Sample(logits, labels, tree).chunks(1)
     counts = BackoffCounts.of(tile)
     nodes = [(level, node) for level, size in enumerate(tree.sizes) for node in range(size)]
     for threshold in (0.0, 0.4, 0.75, 0.95):
@@ -168,15 +168,15 @@ def test_opening_a_checkpoint_imports_nothing(trained, tmp_path, monkeypatch, st
     (tmp_path / 'planted.py').write_text('class Thing: ...')
     monkeypatch.syspath_prepend(tmp_path)
     checkpoint = read_checkpoint(trained)
-    stamp = checkpoint['meta']['mmseg_hyp']
-    card = vars(Card.stored({'card': stamp.pop('card')}))
-    card['model']['backbone'].update(change)
+    metadata = checkpoint['meta']['mmseg_hyp']
+    spec = vars(ModelSpec.stored({'card': metadata.pop('card')}))
+    spec['model']['backbone'].update(change)
     if stored_as == 'card':
-        stamp['card'] = json.dumps(card)
+        metadata['card'] = json.dumps(spec)
     lines = [
         "custom_imports = dict(imports=['planted'])",
         'import planted',
-        f'model = {card["model"]}',
+        f'model = {spec["model"]}',
     ]
     checkpoint['meta']['cfg'] = '\n'.join(lines)
     torch.save(checkpoint, tmp_path / 'foreign.pth')
@@ -249,8 +249,8 @@ def test_pooling_by_matrices_equals_torchs(size):
 
 
 def test_a_card_keeps_tuples_and_lists_apart():
-    card = Card({'a': (1, [2, (3,)])}, [{'scale': (4, 5)}], [['x']], [[0, 0, 0]])
-    assert Card.stored({'card': card.to_json()}) == card
+    spec = ModelSpec({'a': (1, [2, (3,)])}, [{'scale': (4, 5)}], [['x']], [[0, 0, 0]])
+    assert ModelSpec.stored({'card': spec.to_json()}) == spec
 
 
 def test_a_threshold_belongs_to_the_tree_in_the_checkpoint(trained, streets, photo, tmp_path):

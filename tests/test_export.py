@@ -134,7 +134,9 @@ def test_what_the_graph_cannot_reproduce_is_refused(tmp_path, capsys, settings, 
 
 
 def test_the_check_notices_a_graph_that_skips_the_resizing(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr('mmseg_hyp.deployment.graphs.apply_step', lambda step, images, _: images)
+    monkeypatch.setattr(
+        'mmseg_hyp.tasks.segmentation.graph.apply_step', lambda step, images, _: images
+    )
     checkpoint = save_segmentor(tmp_path / 'model.pth', pipeline=[dict(type='Resize', scale=64)])
     assert command('export', checkpoint) == 1
     assert 'differs from `infer`' in capsys.readouterr().err
@@ -153,7 +155,7 @@ def test_the_check_notices_a_graph_that_skips_the_resizing(tmp_path, capsys, mon
     ],
 )
 def test_resizing_equals_the_pipeline_step(settings):
-    from mmseg_hyp.deployment.resizing import apply_step
+    from mmseg_hyp.tasks.segmentation.graph_resizing import apply_step
 
     step = TRANSFORMS.build(settings)
     for height, width in [(80, 192), (64, 64), *np.random.randint(8, 200, (30, 2))]:
@@ -174,7 +176,7 @@ def test_the_square_for_prediction_equals_that_for_testing(shape):
 
 
 def test_outputs_never_destroy_a_file(tmp_path, caplog):
-    from mmseg_hyp.deployment.outputs import check_outputs, write_outputs
+    from mmseg_hyp.checkpoints.outputs import check_outputs, write_outputs
 
     path = tmp_path / 'model.pth'
     for content in (b'first', b'first', b'second', b'third'):

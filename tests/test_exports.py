@@ -12,8 +12,8 @@ from PIL import Image
 
 from mmseg_hyp import Predictor
 from mmseg_hyp.data import checking
-from mmseg_hyp.datasets.folder import Folder
-from mmseg_hyp.runs.survey import survey
+from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
+from mmseg_hyp.workflows.check import survey
 from tests.folders import TREE, ids, photo, save, score, train, write_folder
 from tests.helpers import real
 

@@ -12,18 +12,18 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 
-from mmseg_hyp.demo.scenes import draw_scene
-from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.checkpoints.reading import read_checkpoint
+from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import prepare_for_inference, put_channels_last
 from mmseg_hyp.geometry import gyroplane_logits
-from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.tasks.segmentation.scenes import draw_scene
 from tests.helpers import TINY, command, results_in
 
 
 @pytest.mark.parametrize('align_corners', [False, True])
 @pytest.mark.parametrize('loss', [{}, {'avg_non_ignore': True, 'loss_weight': 0.4}])
 def test_the_banded_loss_equals_the_stock_one(device, align_corners, loss, monkeypatch):
-    monkeypatch.setattr('mmseg_hyp.bands._CPU_TILE', 700)
+    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', 700)
     settings = dict(
         type='FCNHead', in_channels=1, channels=1, num_classes=5, align_corners=align_corners
     )

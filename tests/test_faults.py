@@ -15,8 +15,8 @@ from mmengine.hooks import Hook
 from mmengine.logging import MessageHub
 from mmengine.registry import HOOKS
 
-from mmseg_hyp.engine.checkpoints import read_checkpoint
-from mmseg_hyp.engine.work_dirs import find_checkpoint, sole_use
+from mmseg_hyp.checkpoints.reading import read_checkpoint
+from mmseg_hyp.checkpoints.work_dirs import find_checkpoint, lock_work_dir
 from tests.helpers import NARROW, REPOSITORY, TINY, command, finish, free_port, options, start
 
 SHORT = """
@@ -291,7 +291,7 @@ def test_a_work_directory_stands_for_its_latest_best_checkpoint(tmp_path):
 def test_a_second_training_stays_out_of_a_folder_in_use(train, tmp_path):
     folder = tmp_path / 'rün 1'
     assert command('train', *train('nothing')) == 0
-    with sole_use(folder):
+    with lock_work_dir(folder):
         status, output = outcome(launch(*train('nothing')))
     assert status == 1 and 'another training is running' in output
     assert saved(folder) == ['iter_4.pth', 'iter_6.pth']

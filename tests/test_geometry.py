@@ -2,10 +2,10 @@ import geoopt
 import pytest
 import torch
 
-from mmseg_hyp.analysis.features import Ball
-from mmseg_hyp.engine.checkpoints import require_fit
+from mmseg_hyp.checkpoints.reading import require_fit
 from mmseg_hyp.geometry import gyroplane_logits
 from mmseg_hyp.models.classifier import GyroplaneClassifier
+from mmseg_hyp.studies.analysis.features import Ball
 
 
 def geoopt_logits(features, offsets, normals, curvature, margin):

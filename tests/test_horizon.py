@@ -9,10 +9,10 @@ from mmengine.runner.checkpoint import CheckpointLoader
 from mmseg.registry import MODELS
 
 from mmseg_hyp import rbc
-from mmseg_hyp.rbc.horizon import geometry
-from mmseg_hyp.rbc.horizon.datasets import HLW, Lines
-from mmseg_hyp.rbc.horizon.metric import HorizonMetric
-from mmseg_hyp.rbc.horizon.transforms import SquareView
+from mmseg_hyp.tasks.horizon import geometry
+from mmseg_hyp.tasks.horizon.datasets import HLW, Lines
+from mmseg_hyp.tasks.horizon.metric import HorizonMetric
+from mmseg_hyp.tasks.horizon.transforms import SquareView
 from tests.helpers import REPOSITORY, command, options, results_in, run
 from tests.test_horizon_data import write_hlw
 

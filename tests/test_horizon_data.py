@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmseg_hyp.rbc.horizon import geometry
-from mmseg_hyp.rbc.horizon.datasets import HLW, Lines
-from mmseg_hyp.rbc.horizon.metadata import read_metadata
-from mmseg_hyp.rbc.horizon.transforms import SquareView
+from mmseg_hyp.tasks.horizon import geometry
+from mmseg_hyp.tasks.horizon.datasets import HLW, Lines
+from mmseg_hyp.tasks.horizon.metadata import read_metadata
+from mmseg_hyp.tasks.horizon.transforms import SquareView
 from tests.helpers import real
 
 ROWS = 'a/1.jpg,-5000,12.5,5000,-80.25\nb/2.jpg,-5000,0,5000,3\n'

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.rbc.horizon import geometry
-from mmseg_hyp.rbc.horizon.datasets import HLW
+from mmseg_hyp.tasks.horizon import geometry
+from mmseg_hyp.tasks.horizon.datasets import HLW
 from tests.helpers import real
 from tests.test_horizon_data import write_hlw
 
@@ -76,7 +76,7 @@ def test_an_unknown_origin_is_refused(root):
 
 @pytest.mark.parametrize('shape', [(48, 64), (480, 640), (1200, 1600), (3000, 2000)])
 def test_real_rows_count_from_the_centre(shape):
-    from mmseg_hyp.rbc.horizon.origin import looks_top_left
+    from mmseg_hyp.tasks.horizon.origin import looks_top_left
 
     path = real('hlw') / 'metadata.csv'
     points = np.loadtxt(path, delimiter=',', usecols=range(1, 5)).reshape(-1, 2, 2)

@@ -10,7 +10,7 @@ from PIL import Image
 from mmseg_hyp import Predictor
 from mmseg_hyp.data.image_format import ImageFormat, ImageSummary
 from mmseg_hyp.data.images import Raster, read_image
-from mmseg_hyp.runs.survey import survey
+from mmseg_hyp.workflows.check import survey
 from tests.folders import CONFIG, NETWORK, ids, photo, save, score, train, write_folder
 from tests.helpers import command
 

@@ -5,8 +5,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from mmseg_hyp.datasets.folder import Folder
-from mmseg_hyp.runs.survey import survey
+from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
+from mmseg_hyp.workflows.check import survey
 from tests.folders import ids, photo, save, write_folder
 
 TWO = 'rest: [background]\nfruit: [apple]\n'

@@ -4,8 +4,8 @@ import torch
 from torch.nn import functional
 from torchmetrics.functional import classification as reference
 
-from mmseg_hyp.evaluation import HierarchyMetric
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 
 TREE = Hierarchy.load('cityscapes')
 MEMBERSHIP = functional.one_hot(torch.tensor(TREE.ancestors[1])).double()
@@ -120,7 +120,7 @@ def test_hssn_labels_follow_path_scores_and_distributions_the_leaves():
 def test_tiling_and_order_make_no_difference(monkeypatch):
     samples = [random_sample(31, 53), random_sample(17, 19)]
     whole, _ = score(samples)
-    monkeypatch.setattr('mmseg_hyp.bands._CPU_TILE', 19 * 37)
+    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', 19 * 37)
     assert score(samples[::-1])[0] == pytest.approx(whole, abs=1e-5)
 
 
@@ -155,14 +155,14 @@ def test_nan_logits_are_refused():
 
 
 def test_glimpses_take_every_nth_pixel_whatever_the_bands(monkeypatch):
-    monkeypatch.setattr('mmseg_hyp.evaluation.glimpses._LONG_SIDE', 5)
-    monkeypatch.setattr('mmseg_hyp.bands._CPU_TILE', 19 * 11 * 3)
+    monkeypatch.setattr('mmseg_hyp.evaluation.thumbnails._LONG_SIDE', 5)
+    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', 19 * 11 * 3)
     sample = random_sample(23, 11)
     _, metric = score([sample], keep_worst=1)
     confidence, predicted = sample['seg_logits']['data'][:, ::5, ::5].softmax(0).max(0)
-    glimpse = metric.worst[0].content[0]
-    assert glimpse.predicted.tolist() == predicted.tolist()
-    assert glimpse.confidence == pytest.approx(confidence.numpy(), abs=1e-6)
+    thumbnail = metric.worst[0].content[0]
+    assert thumbnail.predicted.tolist() == predicted.tolist()
+    assert thumbnail.confidence == pytest.approx(confidence.numpy(), abs=1e-6)
 
 
 def test_only_the_worst_images_keep_pictures():
@@ -173,5 +173,5 @@ def test_only_the_worst_images_keep_pictures():
     ]
     _, metric = score(samples, FLAT, keep_worst=2)
     worst = metric.worst
-    assert [(image.path, image.merit) for image in worst] == [('0.png', 0), ('1.png', 25)]
+    assert [(image.path, image.score) for image in worst] == [('0.png', 0), ('1.png', 25)]
     assert worst[1].content[0].truth.tolist() == [[0, 1, 1, 1]]

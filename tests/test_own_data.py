@@ -6,9 +6,9 @@ from mmseg.datasets import ADE20KDataset, PascalVOCDataset
 from PIL import Image
 
 from mmseg_hyp import Predictor
-from mmseg_hyp.datasets.folder import Folder
 from mmseg_hyp.hierarchy import Hierarchy
-from mmseg_hyp.runs.survey import survey
+from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
+from mmseg_hyp.workflows.check import survey
 from tests.helpers import command, options, results_in
 
 SMALL = options(

@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from mmseg_hyp.bands import Resize, Resized
-from mmseg_hyp.evaluation import HierarchyMetric
 from mmseg_hyp.geometry import gyroplane_logits
 from mmseg_hyp.geometry.distances import ball_distances, embed
 from mmseg_hyp.hierarchy import Hierarchy, level_probabilities
+from mmseg_hyp.ops.resizing import Resize, Resized
+from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 
 seeds = pytest.mark.parametrize('seed', range(4))
 
@@ -85,7 +85,7 @@ def test_each_levels_probabilities_sum_to_one_and_a_tree_survives_its_file(seed,
 @seeds
 @pytest.mark.parametrize('align_corners', [False, True])
 def test_bands_equal_torchs_resizing(seed, align_corners, device, monkeypatch):
-    monkeypatch.setattr('mmseg_hyp.bands._CPU_TILE', random.randint(1, 900))
+    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', random.randint(1, 900))
     coarse, middle, final = ([random.randint(4, 40) for _ in 'hw'] for _ in range(3))
     values = torch.randn(1, 3, *coarse, dtype=torch.float64, device=device)
     values = values.contiguous(
@@ -96,7 +96,7 @@ def test_bands_equal_torchs_resizing(seed, align_corners, device, monkeypatch):
         padded[..., 1:-2, :-1], final, None, 'bilinear', align_corners
     )
     steps = (Resize(middle, align_corners, (0, 1, 1, 2)), Resize(final, align_corners))
-    found = torch.cat([band for _, band in Resized(values[0], steps).bands()], 1)
+    found = torch.cat([band for _, band in Resized(values[0], steps).chunks()], 1)
     torch.testing.assert_close(found, expected[0])
 
 
@@ -128,5 +128,5 @@ def test_scores_depend_neither_on_tiles_nor_on_order_nor_on_ranks(seed, monkeypa
 
     expected = scores(1)
     random.shuffle(samples)
-    monkeypatch.setattr('mmseg_hyp.bands._CPU_TILE', random.randint(6, 200))
+    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', random.randint(6, 200))
     assert scores(random.randint(2, 5)) == pytest.approx(expected, abs=1e-4)

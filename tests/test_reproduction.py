@@ -5,9 +5,9 @@ import pytest
 from mmseg.registry import MODELS
 
 from mmseg_hyp.cli import build_parser
+from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.reporting import results
-from mmseg_hyp.reproduction.catalogue import ENTRIES
-from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.studies.reproduction.catalogue import ENTRIES
 from tests.helpers import command
 
 

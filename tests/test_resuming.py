@@ -9,10 +9,11 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import ValLoop
 
+from mmseg_hyp.checkpoints.reading import read_checkpoint as load
+from mmseg_hyp.checkpoints.saved_configs import is_saved
+from mmseg_hyp.checkpoints.work_dirs import last_checkpoint
+from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.data.samples import Sample
-from mmseg_hyp.engine.checkpoints import read_checkpoint as load
-from mmseg_hyp.engine.work_dirs import last_checkpoint
-from mmseg_hyp.runs.configs import is_saved, load_config
 from tests.helpers import PLAIN, REPOSITORY, command, options
 
 

@@ -9,8 +9,8 @@ from mmengine import ConfigDict
 from mmengine.runner.checkpoint import CheckpointLoader
 from mmseg.registry import MODELS
 
-from mmseg_hyp.runs.configs import load_config
-from mmseg_hyp.runs.runners import TrainRunner
+from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.engine.runners import TrainRunner
 from tests.helpers import REPOSITORY, TINY, command, options
 
 BACKBONES = {

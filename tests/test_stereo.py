@@ -10,16 +10,16 @@ from scipy import stats
 
 from benchmarks import plain_stereo
 from mmseg_hyp import rbc
-from mmseg_hyp.bands import Resize
+from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import prepare_for_inference
+from mmseg_hyp.ops.resizing import Resize
 from mmseg_hyp.rbc.sparsification import RankedErrors
 from mmseg_hyp.rbc.stereo import read_disparity
-from mmseg_hyp.rbc.stereo.datasets import PackPair, SceneFlow
-from mmseg_hyp.rbc.stereo.head import DisparityHead
-from mmseg_hyp.rbc.stereo.losses import cdf_distance, neighbourhood_target
-from mmseg_hyp.rbc.stereo.metric import StereoMetric
-from mmseg_hyp.rbc.stereo.scenes import draw_pair
-from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.tasks.stereo.datasets import PackPair, SceneFlow
+from mmseg_hyp.tasks.stereo.head import DisparityHead
+from mmseg_hyp.tasks.stereo.losses import cdf_distance, neighbourhood_target
+from mmseg_hyp.tasks.stereo.metric import StereoMetric
+from mmseg_hyp.tasks.stereo.scenes import draw_pair
 from tests.helpers import NARROW, REPOSITORY, command, options, real, results_in, run
 
 
@@ -62,7 +62,7 @@ def test_the_network_equals_one_that_builds_the_cost_volume(device, size):
     ],
 )
 def test_losses_and_gradients_equal_the_plain_ones(device, settings, monkeypatch):
-    monkeypatch.setattr('mmseg_hyp.bands._CPU_TILE', 2000)
+    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', 2000)
     head = DisparityHead(4, max_disparity=32, **settings)
     leaves = [2 * torch.randn(2, 8, 5, 7, dtype=torch.float64, device=device) for _ in range(6)]
     outputs = list(zip(*[iter([leaf.requires_grad_() for leaf in leaves])] * 2, strict=True))

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from mmseg_hyp.rbc.stereo import read_disparity
-from mmseg_hyp.rbc.stereo.datasets import BY_NAME, PackPair
+from mmseg_hyp.tasks.stereo.datasets import BY_NAME, PackPair
 from tests.helpers import NARROW, command, real, results_in
 
 VALUES = np.array([[1.5, 2, 3], [4, np.inf, 200]], np.float32)

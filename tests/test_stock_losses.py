@@ -31,7 +31,7 @@ def build(loss, kind='stock', corrected=False, **settings):
     head = dict(in_channels=4, channels=4, num_classes=3, loss_decode=loss)
     head.update(HEADS[kind], **settings)
     if corrected:
-        from mmseg_hyp.models.loss_settings import with_corrected_losses
+        from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
 
         head = with_corrected_losses(head)
     return MODELS.build(head)
@@ -325,7 +325,7 @@ def test_the_patches_change_no_value_that_the_stock_code_computes(loss, ignored,
 
 
 def test_the_swap_reaches_every_head_and_leaves_other_packages_alone():
-    from mmseg_hyp.models.loss_settings import with_corrected_losses
+    from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
 
     foreign = [dict(type='mmdet.DiceLoss'), dict(DICE, _scope_='mmdet')]
     model = dict(

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from mmseg_hyp import Predictor
-from mmseg_hyp.engine.checkpoints import read_checkpoint
+from mmseg_hyp.checkpoints.reading import read_checkpoint
 from tests.helpers import REPOSITORY, command, options, results_in
 
 CONFIG, CHECKPOINT, RESULTS = (

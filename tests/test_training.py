@@ -11,8 +11,8 @@ from mmseg.apis import inference_model, init_model
 from PIL import Image
 
 from mmseg_hyp import Predictor
-from mmseg_hyp.demo.tour import run_demo
-from mmseg_hyp.runs.configs import load_config
+from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.workflows.demo import run_demo
 from tests.formats import write
 from tests.helpers import (
     CLASSES,

@@ -88,13 +88,15 @@ def add_pass_arguments(parser: argparse.ArgumentParser, phase: str) -> None:
 
 
 def pass_from(args: argparse.Namespace) -> Any:
-    from mmseg_hyp.runs.configs import load_config
-    from mmseg_hyp.runs.passes import Pass
+    from mmseg_hyp.config.loading import load_config
+    from mmseg_hyp.workflows.inference_run import InferenceRun
 
     if args.data_root and '=' in (args.domain or ''):
         raise InputError('give the folder once: with --data-root, or in --domain')
     config = load_config(args.config, args.cfg_options, args.data_root)
-    return Pass(config, args.checkpoint, args.phase, args.domain, args.device, args.hierarchy)
+    return InferenceRun(
+        config, args.checkpoint, args.phase, args.domain, args.device, args.hierarchy
+    )
 
 
 def add_run_arguments(parser: argparse.ArgumentParser, first_default: str = '') -> None:
@@ -107,7 +109,7 @@ def add_run_arguments(parser: argparse.ArgumentParser, first_default: str = '') 
 
 
 def config_from(args: argparse.Namespace) -> Any:
-    from mmseg_hyp.runs.configs import choose_work_dir, load_config
+    from mmseg_hyp.config.loading import choose_work_dir, load_config
 
     if args.launcher == 'pytorch' and 'RANK' not in os.environ:
         raise InputError('--launcher pytorch needs torchrun: use dist_train.sh or dist_test.sh')

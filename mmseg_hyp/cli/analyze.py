@@ -46,8 +46,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _drawing(args: argparse.Namespace) -> Path:
-    from mmseg_hyp.analysis.drawings import draw_concavity, draw_hierarchy
     from mmseg_hyp.hierarchy import Hierarchy
+    from mmseg_hyp.studies.analysis.drawings import draw_concavity, draw_hierarchy
 
     if args.study == 'concavity':
         return draw_concavity(args.out)
@@ -59,8 +59,8 @@ def _drawing(args: argparse.Namespace) -> Path:
 
 
 def _study(args: argparse.Namespace) -> str:
-    from mmseg_hyp.analysis import comparison, embeddings, parent_bias, planes
     from mmseg_hyp.errors import InputError
+    from mmseg_hyp.studies.analysis import comparison, embeddings, parent_bias, planes
 
     model = pass_from(args)
     if args.study == 'embeddings':

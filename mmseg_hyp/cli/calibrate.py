@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmseg_hyp.deployment.outputs import check_outputs
-    from mmseg_hyp.engine.work_dirs import find_checkpoint
-    from mmseg_hyp.runs.calibration import calibrate
+    from mmseg_hyp.checkpoints.outputs import check_outputs
+    from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
+    from mmseg_hyp.workflows.calibrate import calibrate
 
     source = find_checkpoint(args.checkpoint)
     local = local_name(source)

@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmseg_hyp.evaluation.tables import text_table
-    from mmseg_hyp.runs.survey import survey
+    from mmseg_hyp.utils.tables import text_table
+    from mmseg_hyp.workflows.check import survey
 
     found = survey(args.name, args.folder, args.split, args.protocol, args.hierarchy)
     if args.json:

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmseg_hyp.runs.conversion import convert
+    from mmseg_hyp.workflows.convert import convert
 
     result = convert(args.kind, args.source, args.out, args.feature_map)
     print(f'Converted a {result.kind} model')

@@ -11,6 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmseg_hyp.demo.tour import run_demo
+    from mmseg_hyp.workflows.demo import run_demo
 
     run_demo(args.work_dir.expanduser())

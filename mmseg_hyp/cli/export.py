@@ -11,9 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmseg_hyp.deployment.export import export
-    from mmseg_hyp.engine.work_dirs import find_checkpoint
+    from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
     from mmseg_hyp.errors import InputError
+    from mmseg_hyp.workflows.export import export
 
     source = find_checkpoint(args.checkpoint)
     out = args.out or local_name(source).with_suffix('.onnx')

@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmseg_hyp.deployment.folders import predict_files
-    from mmseg_hyp.deployment.predictor import Predictor
+    from mmseg_hyp.workflows.infer import predict_files
+    from mmseg_hyp.workflows.predictor import Predictor
 
     predictor = Predictor(args.checkpoint, args.device, args.hierarchy, args.threshold, args.amp)
     folders, problems = predict_files(predictor, args.inputs, args.out, args.right, args.pixels)

@@ -31,15 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmseg_hyp.files import write_text
-    from mmseg_hyp.reproduction.comparison import SMOKE_NOTE, write_tables
+    from mmseg_hyp.studies.reproduction.comparison import SMOKE_NOTE, write_tables
+    from mmseg_hyp.utils.files import write_text
 
     if args.list:
         print(_listing())
         return 0
     plan = _plan(args)
     if args.smoke:
-        from mmseg_hyp.reproduction.smoke_data import write_smoke_data
+        from mmseg_hyp.studies.reproduction.smoke_data import write_smoke_data
 
         write_smoke_data(plan.work_dir / 'data')
         write_text(plan.out / 'SMOKE.txt', SMOKE_NOTE)
@@ -82,8 +82,8 @@ def _call(command: Sequence[str]) -> int:
 
 
 def _plan(args: argparse.Namespace) -> Any:
-    from mmseg_hyp.reproduction.catalogue import ENTRIES
-    from mmseg_hyp.reproduction.plans import DATASETS, Plan
+    from mmseg_hyp.studies.reproduction.catalogue import ENTRIES
+    from mmseg_hyp.studies.reproduction.plans import DATASETS, Plan
 
     if args.entry not in ENTRIES:
         raise InputError(f'there is no entry {args.entry!r}: --list names them')
@@ -101,8 +101,8 @@ def _plan(args: argparse.Namespace) -> Any:
 def _listing() -> str:
     from prettytable import PrettyTable
 
-    from mmseg_hyp.reproduction.catalogue import ENTRIES
-    from mmseg_hyp.reproduction.plans import Plan
+    from mmseg_hyp.studies.reproduction.catalogue import ENTRIES
+    from mmseg_hyp.studies.reproduction.plans import Plan
 
     table = PrettyTable(['ID', 'shows', 'data', 'trainings, which entries share'], align='l')
     for name, entry in ENTRIES.items():

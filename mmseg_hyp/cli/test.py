@@ -41,7 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmseg_hyp.runs import configs, domains, switches, testing, trees
+    import mmseg_hyp.plugin  # noqa: F401
+    from mmseg_hyp.config import domains
+    from mmseg_hyp.config import final as switches
+    from mmseg_hyp.config import loading as configs
+    from mmseg_hyp.tasks.segmentation import config as trees
+    from mmseg_hyp.workflows import test as testing
 
     if not args.work_dir and user_path(args.checkpoint).is_dir():
         args.work_dir = args.checkpoint

@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmseg_hyp.runs.training import train
-    from mmseg_hyp.runs.trees import train_under
+    from mmseg_hyp.tasks.segmentation.config import train_under
+    from mmseg_hyp.workflows.train import train
 
     config = config_from(args)
     if args.hierarchy:

@@ -22,7 +22,7 @@ from mmengine.runner import Runner, checkpoint
 
 from mmseg_hyp.compat._allowed_types import allowed_globals
 from mmseg_hyp.compat._wrapping import wrap
-from mmseg_hyp.engine.checksums import verify_archive
+from mmseg_hyp.compat.checksums import verify_archive
 from mmseg_hyp.errors import InputError
 
 #: Their file names hold a checksum, and other tools share those downloads.

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from mmseg_hyp.compat._wrapping import wrap
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.models import masked_losses
+from mmseg_hyp.tasks.segmentation.models import masked_losses
 
 _HAS_COMPILED_OPS = find_spec('mmcv._ext') is not None
 _NOT_FOR_LABELS = {

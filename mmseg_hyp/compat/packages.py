@@ -10,7 +10,7 @@ from pathlib import Path
 from mmengine.config import config
 
 from mmseg_hyp.compat._wrapping import wrap
-from mmseg_hyp.settings import shipped_configs
+from mmseg_hyp.utils.settings import shipped_configs
 
 #: MMEngine asks by distribution name.
 _MODULES = {'mmsegmentation': 'mmseg'}

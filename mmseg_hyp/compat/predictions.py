@@ -17,7 +17,7 @@ from mmseg.models import BaseSegmentor, SegTTAModel
 from mmseg.structures import SegDataSample
 
 from mmseg_hyp.compat._wrapping import wrap
-from mmseg_hyp.models.coarse import last_head
+from mmseg_hyp.tasks.segmentation.models.coarse import last_head
 
 
 def apply() -> None:

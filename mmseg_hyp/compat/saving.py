@@ -13,7 +13,7 @@ from mmengine import dist, runner
 from mmengine.hooks import CheckpointHook
 
 from mmseg_hyp.compat._wrapping import wrap
-from mmseg_hyp.files import atomic_write
+from mmseg_hyp.utils.files import atomic_write
 
 
 def apply() -> None:

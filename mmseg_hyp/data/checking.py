@@ -29,7 +29,7 @@ from mmseg_hyp.data.image_format import ImageSummary, inspect_image
 from mmseg_hyp.data.label_tables import runs
 from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.files import write_text
+from mmseg_hyp.utils.files import write_text
 
 #: With fewer files than this, starting processes takes longer than it saves.
 _FEWEST_FOR_PROCESSES = 64

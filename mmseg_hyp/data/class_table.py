@@ -9,9 +9,9 @@ from pathlib import Path
 
 from mmseg_hyp.data.label_tables import IGNORED
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.files import csv_text
 from mmseg_hyp.hierarchy import name_key
-from mmseg_hyp.inputs import read_text
+from mmseg_hyp.utils.files import csv_text
+from mmseg_hyp.utils.reading import read_text
 
 Colour = tuple[int, ...]
 BACKGROUND = 'background'

@@ -15,7 +15,7 @@ import tifffile
 from PIL import ExifTags, Image, ImageFile
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import check_size, open_image, reading
+from mmseg_hyp.utils.reading import check_size, open_image, reading
 
 #: OpenCV, which resizes images in the pipelines, takes no more channels than this.
 MAX_BANDS = 128

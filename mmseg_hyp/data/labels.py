@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from mmseg_hyp.data.label_tables import IGNORED, LabelTable, runs
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.inputs import check_size, open_image, read_grey, reading
+from mmseg_hyp.utils.reading import check_size, open_image, read_grey, reading
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from mmseg_hyp.data.images import Raster, read_mask
 from mmseg_hyp.data.label_tables import IGNORED, runs
 from mmseg_hyp.data.labels import IdLabel, LabelReport
 from mmseg_hyp.errors import InputError, some
-from mmseg_hyp.inputs import reading
+from mmseg_hyp.utils.reading import reading
 
 #: A mask's ids (H, W), and its conventions.
 _Decoded = tuple[np.ndarray, dict[str, str]]

@@ -9,9 +9,9 @@ from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
-from mmseg_hyp.engine.checkpoints import class_problems, new_stamp, require_fit, stamp_of
+from mmseg_hyp.checkpoints.reading import class_problems, metadata_of, new_metadata, require_fit
+from mmseg_hyp.checkpoints.work_dirs import FINISHED, move_earlier_run
 from mmseg_hyp.engine.weight_fit import check_load_from
-from mmseg_hyp.engine.work_dirs import FINISHED, move_earlier_run
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
 
@@ -27,7 +27,7 @@ class CheckpointGuard(Hook):
         smoke: The run is a smoke run, which a real one must not resume.
 
     Attributes:
-        card: JSON that describes the model, for every checkpoint that is saved.
+        spec: JSON that describes the model, for every checkpoint that is saved.
         loaded: What this package stored in the checkpoint that was loaded.
     """
 
@@ -35,14 +35,14 @@ class CheckpointGuard(Hook):
 
     def __init__(self, testing: bool = False, smoke: bool = False) -> None:
         self.testing, self.smoke = testing, smoke
-        self.card: str | None = None
+        self.spec: str | None = None
         self.loaded: dict[str, Any] = {}
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        checkpoint['meta']['mmseg_hyp'] = new_stamp(smoke=self.smoke, card=self.card)
+        checkpoint['meta']['mmseg_hyp'] = new_metadata(smoke=self.smoke, card=self.spec)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self.loaded = stamp_of(checkpoint)
+        self.loaded = metadata_of(checkpoint)
         model = unwrapped(runner.model)
         if self.testing:
             require_fit(model, checkpoint, _classes(runner.test_dataloader))

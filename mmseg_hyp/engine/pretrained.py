@@ -6,7 +6,7 @@ from typing import Any
 from mmengine.runner.checkpoint import CheckpointLoader
 from torch import Tensor
 
-from mmseg_hyp.engine.checksums import verify_hub_file
+from mmseg_hyp.compat.checksums import verify_hub_file
 from mmseg_hyp.errors import InputError
 
 _SCHEME = 'hf://'

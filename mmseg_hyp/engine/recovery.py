@@ -8,7 +8,7 @@ from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmseg_hyp.engine.work_dirs import RECOVERY_PREFIX, last_checkpoint, set_last_checkpoint
+from mmseg_hyp.checkpoints.work_dirs import RECOVERY_PREFIX, last_checkpoint, set_last_checkpoint
 from mmseg_hyp.errors import InputError
 
 #: Half of the ten minutes that a crash may cost. The rest allows for a slow step and a slow disk.

@@ -12,9 +12,9 @@ from mmengine import dist
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from mmseg_hyp.checkpoints.work_dirs import last_checkpoint
 from mmseg_hyp.engine.recovery import keep_last_checkpoint, save_before_stopping
 from mmseg_hyp.engine.signals import catch_stop_signals
-from mmseg_hyp.engine.work_dirs import last_checkpoint
 from mmseg_hyp.errors import InputError, Terminated
 
 _ADVICE = 'The checkpoints so far are valid. Lower the learning rate, or train with --fp32'

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError, some
-from mmseg_hyp.settings import nodes, type_name
+from mmseg_hyp.utils.settings import nodes, type_name
 
 #: Below this share of fitting parameters, a model is closer to random than to pretrained.
 _DEFAULT_MIN_FIT = 0.5

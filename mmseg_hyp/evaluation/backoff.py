@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmseg_hyp.evaluation.tiles import Tile, winners
+from mmseg_hyp.evaluation.chunks import PixelChunk, argmax_with_values
 
 #: Thresholds are counted in steps of 1 / STEPS.
 STEPS = 1000
@@ -31,7 +31,7 @@ def back_off(probabilities: Sequence[Tensor], threshold: float) -> Tensor:
     nodes = torch.full_like(probabilities[0][0], start, dtype=torch.long)
     for level in reversed(probabilities):
         start -= len(level)
-        confidence, winner = winners(level)
+        confidence, winner = argmax_with_values(level)
         nodes = torch.where(confidence >= threshold, start + winner, nodes)
     return nodes
 
@@ -51,11 +51,11 @@ class BackoffCounts:
         return BackoffCounts(self.table + other.table)
 
     @classmethod
-    def of(cls, tile: Tile) -> 'BackoffCounts':
+    def of(cls, tile: PixelChunk) -> 'BackoffCounts':
         void = tile.truth[0] == len(tile.probabilities[0])
         tables, above = [], torch.ones_like(tile.truth[0])
         for level, truth in zip(tile.probabilities[::-1], tile.truth[::-1], strict=True):
-            confidence, winner = winners(level)
+            confidence, winner = argmax_with_values(level)
             hits = winner.eq_(truth)
             steps = confidence.mul_(STEPS).clamp_max_(STEPS).masked_fill_(void, STEPS + 1).long()
             cells = steps.mul_(3).add_(hits).sub_(above).add_(1)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.protocols import check_protocol
 from mmseg_hyp.evaluation.statistics import LevelStatistics
 from mmseg_hyp.hierarchy import Hierarchy
-from mmseg_hyp.protocols import check_protocol
 
 #: Each mean over classes, and the per-class score that it averages.
 _MEANS = {'mIoU': 'IoU', 'mAcc': 'Acc', 'cwECE': 'cwECE', 'cwECE_top1': 'cwECE_top1'}

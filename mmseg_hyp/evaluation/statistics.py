@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmseg_hyp.evaluation.tiles import Tile, winners
+from mmseg_hyp.evaluation.chunks import PixelChunk, argmax_with_values
 
 _CPU_LANES = 8
 _GPU_LANES = 128
@@ -54,7 +54,7 @@ class Counter:
         self.sizes, self.bins = sizes, bins
         self._levels: list[_LevelCounter] = []
 
-    def add(self, tile: Tile) -> None:
+    def add(self, tile: PixelChunk) -> None:
         device = tile.truth[0].device
         self._levels = self._levels or [_LevelCounter(k, self.bins, device) for k in self.sizes]
         parts = zip(self._levels, tile.probabilities, tile.scores, tile.truth, strict=True)
@@ -89,7 +89,7 @@ class _LevelCounter:
         self.sure = table(3, torch.float64, size)
 
     def add(self, probabilities: Tensor, scores: Tensor, rows: Tensor) -> None:
-        """Count a tile: see ``Tile`` for the arguments."""
+        """Count a tile: see ``PixelChunk`` for the arguments."""
         if len(self.lane_starts) < len(rows):
             lane = torch.arange(len(rows), device=rows.device) % self.lanes
             self.lane_starts = (lane * (self.bins + 2)).to(probabilities.dtype)
@@ -97,7 +97,7 @@ class _LevelCounter:
             scores = probabilities = probabilities.gather(1, rest.expand(self.size, -1))
             rows = rows.index_select(0, rest)
 
-        confidence, predicted = winners(scores)
+        confidence, predicted = argmax_with_values(scores)
         _count(self.confusion.view(-1), predicted.add(rows, alpha=self.size))
 
         outcomes = torch.eq(predicted, rows, out=predicted).add_(rows, alpha=2)

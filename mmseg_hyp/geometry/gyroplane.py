@@ -25,8 +25,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from mmseg_hyp.bands import slices, tile_length
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.ops.resizing import chunk_length, slices
 
 #: The ways to map a feature into the ball: the exponential map (Eq. 7), or a norm clip alone.
 FEATURE_MAPS = ('exponential', 'clip')
@@ -82,7 +82,7 @@ def gyroplane_logits(
     """
     if margin is None:
         raise InputError(
-            'gyroplane_logits requires a margin, because the logits depend strongly on it. Pass '
+            'gyroplane_logits requires a margin, because the logits depend strongly on it. InferenceRun '
             "margin=4e-3 for the paper's model, or margin=0.5 for the default GyroplaneClassifier"
         )
     check_ball(curvature, margin)
@@ -147,13 +147,13 @@ def class_terms(
 
 def _tiles(values: Tensor) -> Iterator[tuple[int, EllipsisType, slice]]:
     """Indices that cut (N, C, P) into runs of pixels that fit in a cache."""
-    runs = slices(values.shape[2], tile_length(values.shape[1], values.device))
+    runs = slices(values.shape[2], chunk_length(values.shape[1], values.device))
     return itertools.product(range(len(values)), [...], runs)
 
 
 def _class_groups(values: Tensor) -> Iterator[tuple[int, slice]]:
     """Each image of (N, K, P) with a few of its classes, four times which fit in a cache."""
-    groups = slices(values.shape[1], tile_length(4 * max(values.shape[2], 1), values.device))
+    groups = slices(values.shape[1], chunk_length(4 * max(values.shape[2], 1), values.device))
     return itertools.product(range(len(values)), groups)
 
 

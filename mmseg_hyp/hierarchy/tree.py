@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 import yaml
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.files import atomic_write
 from mmseg_hyp.hierarchy.parsing import Branch, parse_branches
+from mmseg_hyp.utils.files import atomic_write
 
 _PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob('presets/*.yaml'))}
 _SHUFFLE_ATTEMPTS = 100

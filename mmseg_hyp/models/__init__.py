@@ -1,1 +1,1 @@
-"""Classifiers, decode heads and the HSSN losses."""
+"""Classifiers and losses as plain PyTorch modules and functions."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mmseg_hyp.bands import Resize, banded_sum
+from mmseg_hyp.ops.resizing import Resize, chunked_sum
 
 
 def resized_cross_entropy(
@@ -27,5 +27,5 @@ def resized_cross_entropy(
             band.unsqueeze(0), truth, ignore_index=ignore_index, reduction='sum'
         )
 
-    total = banded_sum(cost, [logits.contiguous()], Resize(labels.shape[1:], align_corners))
+    total = chunked_sum(cost, [logits.contiguous()], Resize(labels.shape[1:], align_corners))
     return total, torch.stack(hits).sum()

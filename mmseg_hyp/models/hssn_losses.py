@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mmseg_hyp.bands import Resize, banded_sum
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.hierarchy.probabilities import parent_indices
 from mmseg_hyp.models.cross_entropy import resized_cross_entropy
+from mmseg_hyp.ops.resizing import Resize, chunked_sum
 
 
 def tree_min_loss(
@@ -66,7 +66,7 @@ def tree_min_loss(
             costs.append(node_costs.sum(0) / len(high))
         return (torch.stack(costs) * valid[image, rows].flatten()).sum()
 
-    total = banded_sum(cost, [logits.contiguous()], Resize(labels.shape[1:], align_corners))
+    total = chunked_sum(cost, [logits.contiguous()], Resize(labels.shape[1:], align_corners))
     return total / valid.count_nonzero().clamp_min(1)
 
 

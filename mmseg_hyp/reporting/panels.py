@@ -9,10 +9,10 @@ from matplotlib import colormaps
 from PIL import Image
 
 from mmseg_hyp.data.image_format import read_picture
-from mmseg_hyp.evaluation.glimpses import Glimpse
+from mmseg_hyp.evaluation.thumbnails import Thumbnail
 
 if TYPE_CHECKING:
-    from mmseg_hyp.engine.tallies import Pictured
+    from mmseg_hyp.engine.streaming_metric import WorstImage
 
 #: Told apart with any colour vision.
 OUTCOME_COLOURS = {'wrong': (213, 94, 0), 'right': (222, 235, 247), 'void': (0, 0, 0)}
@@ -20,7 +20,7 @@ CONFIDENCE_COLOURS = colormaps['viridis'](np.linspace(0, 1, 33), bytes=True)[:, 
 
 
 def save_panels(
-    images: Sequence['Pictured'], colours: list[list[list[int]]], folder: Path, base: Path
+    images: Sequence['WorstImage'], colours: list[list[list[int]]], folder: Path, base: Path
 ) -> list[dict[str, Any]]:
     """Write each image's panels into ``folder``, and list them by their paths below ``base``."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -32,8 +32,8 @@ def save_panels(
     entries = []
     for rank, image in enumerate(images, 1):
         levels = {}
-        for level, glimpse in enumerate(image.content):
-            panels = paint_panels(glimpse, colours[level])
+        for level, thumbnail in enumerate(image.content):
+            panels = paint_panels(thumbnail, colours[level])
             levels[f'L{level}'] = {
                 name: save(panel, f'{rank}_L{level}_{name}.png') for name, panel in panels.items()
             }
@@ -41,7 +41,7 @@ def save_panels(
         entries.append(
             {
                 'path': image.path,
-                'accuracy': image.merit,
+                'accuracy': image.score,
                 'picture': save(photo.resize(panels['label'].size), f'{rank}.jpg'),
                 'levels': levels,
             }
@@ -49,12 +49,12 @@ def save_panels(
     return entries
 
 
-def paint_panels(glimpse: Glimpse, colours: list[list[int]]) -> dict[str, Image.Image]:
-    outcomes = np.where(glimpse.truth < 0, -1, glimpse.predicted == glimpse.truth)
-    steps = np.rint(glimpse.confidence * (len(CONFIDENCE_COLOURS) - 1)).astype(int)
+def paint_panels(thumbnail: Thumbnail, colours: list[list[int]]) -> dict[str, Image.Image]:
+    outcomes = np.where(thumbnail.truth < 0, -1, thumbnail.predicted == thumbnail.truth)
+    steps = np.rint(thumbnail.confidence * (len(CONFIDENCE_COLOURS) - 1)).astype(int)
     return {
-        'label': _paint(glimpse.truth, [*colours, OUTCOME_COLOURS['void']]),
-        'prediction': _paint(glimpse.predicted, colours),
+        'label': _paint(thumbnail.truth, [*colours, OUTCOME_COLOURS['void']]),
+        'prediction': _paint(thumbnail.predicted, colours),
         'correctness': _paint(outcomes, list(OUTCOME_COLOURS.values())),
         'confidence': _paint(steps, CONFIDENCE_COLOURS),
     }

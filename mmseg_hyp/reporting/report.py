@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmseg_hyp.files import write_text
 from mmseg_hyp.reporting.page import render_page
 from mmseg_hyp.reporting.paper_tables import latex_tables, markdown_tables
 from mmseg_hyp.reporting.results import Run, level_names
 from mmseg_hyp.reporting.summary import class_csv, domain_csv
+from mmseg_hyp.utils.files import write_text
 
 PAGE = 'report.html'
 _FILES = {

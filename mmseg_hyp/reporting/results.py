@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.files import write_text
+from mmseg_hyp.utils.files import write_text
 
 FILE_NAME = 'results.json'
 FORMAT_VERSION = 1

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mmseg_hyp.evaluation.tables import text_table
-from mmseg_hyp.files import csv_text
 from mmseg_hyp.reporting.results import (
     Run,
     caveats,
@@ -14,6 +12,8 @@ from mmseg_hyp.reporting.results import (
     protocol_note,
     units_note,
 )
+from mmseg_hyp.utils.files import csv_text
+from mmseg_hyp.utils.tables import text_table
 
 
 def terminal_summary(runs: Sequence[Run]) -> str:

@@ -20,7 +20,7 @@ from mmseg_hyp.data.label_tables import LabelTable
 from mmseg_hyp.data.layouts import ABSENT, Listing
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import name_key
-from mmseg_hyp.inputs import check_size, reading
+from mmseg_hyp.utils.reading import check_size, reading
 
 #: The files of COCO's other tasks, which exporters write beside the instances.
 _OTHER_TASKS = ('captions', 'image_info', 'labels_', 'panoptic', 'person_keypoints', 'stuff')

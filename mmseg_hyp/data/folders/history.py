@@ -19,8 +19,8 @@ from typing import Any
 import platformdirs
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.files import file_digest, write_text
 from mmseg_hyp.hierarchy import Hierarchy, name_key
+from mmseg_hyp.utils.files import file_digest, write_text
 
 
 @dataclass(frozen=True)

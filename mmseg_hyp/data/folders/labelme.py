@@ -27,7 +27,7 @@ from mmseg_hyp.data.label_tables import LabelTable
 from mmseg_hyp.data.labels import LabelReport
 from mmseg_hyp.data.layouts import REPEATED, UNSUPPORTED, Listing
 from mmseg_hyp.hierarchy import name_key
-from mmseg_hyp.inputs import check_size, reading
+from mmseg_hyp.utils.reading import check_size, reading
 
 #: The sizes, in pixels, at which LabelMe's own converter draws lines and points.
 _LINE_WIDTH, _POINT_RADIUS = 10, 5

@@ -11,7 +11,7 @@ from mmseg_hyp.data.directories import IMAGE_EXTENSIONS, MASK_EXTENSIONS, Direct
 from mmseg_hyp.data.folders.base import OUTSIDE_SPLITS, UNSPLIT, FolderFormat, split_called
 from mmseg_hyp.data.layouts import REPEATED, UNSUPPORTED, Listing
 from mmseg_hyp.errors import InputError, some
-from mmseg_hyp.inputs import read_text
+from mmseg_hyp.utils.reading import read_text
 
 _EXAMPLE = '"images: photos/{split}/*.jpg" and "masks: labels/{split}/*_mask.png"'
 _WILDCARD = re.compile(r'(\*\*/|\*+|\{split\})')

@@ -18,7 +18,7 @@ from mmseg_hyp.data.folders.base import (
 from mmseg_hyp.data.layouts import ABSENT, Listing
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, name_key
-from mmseg_hyp.inputs import read_text
+from mmseg_hyp.utils.reading import read_text
 
 _CLASSES = (
     'background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse '

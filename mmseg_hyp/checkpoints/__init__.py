@@ -1,0 +1,1 @@
+"""The stored format of checkpoints, its migrations, and work directories."""

@@ -1,0 +1,1 @@
+"""Operations on tensors that work through large inputs in bounded memory."""

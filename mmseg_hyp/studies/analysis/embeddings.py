@@ -1,0 +1,101 @@
+"""Embedding norms (Table 3), and how much the distances between classes vary (Fig. 5, 6)."""
+
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.reporting.figures import COLOURS, new_figure, plain, save_figure
+from mmseg_hyp.studies.analysis.features import chosen, collect
+from mmseg_hyp.utils.files import csv_text, unique_depth, write_text
+from mmseg_hyp.utils.tables import text_table
+from mmseg_hyp.workflows.inference_run import InferenceRun
+
+FILE_NAME = 'embeddings.json'
+KINDS = ('embeddings', 'planes')
+
+
+def study_embeddings(
+    run: InferenceRun, out: Path, names: Sequence[str] = (), beside: Sequence[Path] = ()
+) -> str:
+    """Write the study, draw it for the classes ``names``, and return a summary.
+
+    For each two classes, it holds the coefficient of variation (standard deviation over mean) of
+    the distances from the first one's embeddings to the second one's embeddings, and to its plane.
+    ``beside`` are the folders of earlier studies, to draw with this one.
+    """
+    studies = {folder.resolve() / FILE_NAME: read_study(folder) for folder in beside}
+    space, classes = collect(run)
+    rows: dict[str, dict[str, Any]] = {}
+    for name, own in classes.items():
+        sample = own.sample.double()
+        others = {key: other for key, other in classes.items() if key != name}
+        to_planes = space.to_planes(sample)
+        rows[name] = {
+            'pixels': own.pixels,
+            'norm': own.norm,
+            'at_cap': own.at_cap,
+            'embeddings': {
+                key: _variation(space.distances(sample, other.sample.double()))
+                for key, other in others.items()
+            },
+            'planes': {key: _variation(to_planes[:, other.index]) for key, other in others.items()},
+        }
+    study = {'space': space.name, 'domain': run.name, 'classes': rows}
+    write_text(out / FILE_NAME, json.dumps(study, indent=1))
+
+    header = ['class', 'pixels', 'mean norm', '% at the cap', *(f'CV to {kind}' for kind in KINDS)]
+    table = [
+        [name, row['pixels'], row['norm'], row['at_cap'], *(_mean(row[kind]) for kind in KINDS)]
+        for name, row in rows.items()
+    ]
+    write_text(out / 'embeddings.csv', csv_text(header, table))
+    studies[out.resolve() / FILE_NAME] = study
+    depth = max(unique_depth([str(path) for path in studies]), 2)
+    labelled = {'/'.join(path.parts[-depth:-1]): own for path, own in studies.items()}
+    save_figure(_draw(labelled, chosen(classes, names, 2)), out / 'distances.png')
+    return text_table(header, ([*row[:2], *(f'{value:.4f}' for value in row[2:])] for row in table))
+
+
+def read_study(folder: Path) -> dict[str, Any]:
+    if not (folder / FILE_NAME).is_file():
+        raise InputError(f'{folder} has no {FILE_NAME}: `analyze embeddings` writes one')
+    return json.loads((folder / FILE_NAME).read_bytes())
+
+
+def _mean(values: Mapping[str, float]) -> float:
+    return statistics.fmean(values.values())
+
+
+def _variation(distances: Tensor) -> float:
+    return (distances.std(correction=0) / distances.mean().clamp_min(1e-300)).item()
+
+
+def _draw(studies: Mapping[str, Any], names: Sequence[str]) -> Any:
+    classes = [*studies.values()][-1]['classes']
+    figure = new_figure(min(max(10, 0.55 * len(classes)), 60), 3.2 * len(names))
+    grid = figure.subplots(len(names), len(KINDS), squeeze=False)
+    for name, plots in zip(names, grid, strict=True):
+        others = [other for other in classes if other != name]
+        for kind, plot in zip(KINDS, plots, strict=True):
+            for number, (label, study) in enumerate(studies.items()):
+                found = study['classes'].get(name, {}).get(kind, {})
+                plot.bar(
+                    np.arange(len(others)) + 0.8 * ((number + 0.5) / len(studies) - 0.5),
+                    [found.get(other, np.nan) for other in others],
+                    0.8 / len(studies),
+                    color=COLOURS[number % len(COLOURS)],
+                    label=plain(f'{label} ({study["space"]})'),
+                )
+            plot.set_xticks(range(len(others)), [*map(plain, others)], rotation=50, ha='right')
+            plot.set_title(plain(f'From {name} to the {kind} of other classes'))
+        plots[0].set_ylabel('coefficient of variation')
+    figure.legend(
+        *plot.get_legend_handles_labels(), loc='outside upper center', ncols=4, frameon=False
+    )
+    return figure

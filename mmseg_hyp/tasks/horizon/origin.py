@@ -1,0 +1,68 @@
+"""Recognising horizon labels that count pixels from the top left instead of from the centre.
+
+No single row settles it, because a horizon may lie outside its image, and so may its two points.
+Each row therefore votes for the origin under which it is more plausible.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from mmseg_hyp.tasks.horizon.geometry import line_through
+
+#: In pixels. It covers rounding, and counting from pixel corners, from centres or from 1.
+_MARGIN = 1.5
+#: The top left needs this share of the rows, and this many votes for each one for the centre.
+_LEAST_SHARE, _LEAST_RATIO = 0.2, 3
+#: Negative x is typical of centred labels, so a file that has any needs this many votes.
+_LEAST_VOTES_WITH_NEGATIVE_X = 5
+
+
+def looks_top_left(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int]]) -> bool:
+    """Whether labels fit their images clearly better when counted from the top left.
+
+    Args:
+        points: For each image, (2, 2): the x and y of two points on its horizon.
+        shapes: Each image's height and width.
+
+    Example:
+        >>> looks_top_left([np.array([[0, 200], [639, 210]])], [(480, 640)])
+        True
+        >>> looks_top_left([np.array([[-320, 40], [320, 30]])], [(480, 640)])
+        False
+    """
+    votes = Counter(
+        _vote(pair, *shape)
+        for pair, shape in zip(points, shapes, strict=True)
+        if np.isfinite(pair).all() and (pair[0] != pair[1]).any()
+    )
+    has_negative_x = any((pair[:, 0] < -_MARGIN).any() for pair in points)
+    least = _LEAST_VOTES_WITH_NEGATIVE_X if has_negative_x else 1
+    needed = max(least, _LEAST_SHARE * votes.total(), _LEAST_RATIO * votes['centre'])
+    return votes['top-left'] >= needed
+
+
+def _vote(points: np.ndarray, height: int, width: int) -> str | None:
+    """Return the origin that one row suggests, trying the strongest evidence first."""
+    half = np.array([width, height]) / 2
+    from_middle = points - half  # if the points count from the top left
+    x = points[:, 0]
+    if abs(from_middle[:, 0].mean()) <= _MARGIN:
+        return 'top-left'  # for example, the points are on the left and right borders
+    if x.min() < -_MARGIN and np.abs(x).max() <= half[0] + _MARGIN:
+        return 'centre'
+    for fits in (_line_crosses_image, _points_are_in_image):
+        fits_centre, fits_top_left = fits(points, half), fits(from_middle, half)
+        if fits_centre != fits_top_left:
+            return 'centre' if fits_centre else 'top-left'
+    return None
+
+
+def _line_crosses_image(centred: np.ndarray, half: np.ndarray) -> bool:
+    line = np.abs(line_through(centred[0], centred[1]))
+    return bool(line[2] <= line[:2] @ half)
+
+
+def _points_are_in_image(centred: np.ndarray, half: np.ndarray) -> bool:
+    return bool((np.abs(centred) <= half + _MARGIN).all())

@@ -1,0 +1,155 @@
+"""Checking a run's data before the run."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from mmengine import dist
+from mmseg.datasets import BaseSegDataset
+
+from mmseg_hyp.checkpoints.reading import class_problems
+from mmseg_hyp.config.loading import dataset_name
+from mmseg_hyp.data.checking import Findings
+from mmseg_hyp.data.image_format import ImageFormat, ImageSummary, inspect_image
+from mmseg_hyp.data.masks import cure_for
+from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, PairedDataset
+
+_LOGGER = logging.getLogger(__name__)
+_PROBLEMS_SHOWN = 20
+
+
+def validate_datasets(datasets: Sequence[Any]) -> list[Findings]:
+    """Refuse, with every fault at once, datasets that would fail or mislead during a run.
+
+    Datasets of other packages are only required to have their files.
+
+    Returns:
+        What was found in each dataset.
+    """
+    findings: list[Findings] = []
+    notes: list[str] = []
+    by_folder: dict[Path, list[Findings]] = {}
+    for dataset in datasets:
+        parts = []
+        for member in members(dataset):
+            parts.append(_inspect(member))
+            if isinstance(member, PairedDataset):
+                by_folder.setdefault(member.root, []).append(parts[-1])
+                notes += member.notes
+        findings.append(Findings.merge(parts))
+    for note in dict.fromkeys(notes):
+        _LOGGER.warning(note)
+    if warnings := [warning for found in findings for warning in found.warnings]:
+        _LOGGER.warning(_listed(warnings))
+    faults = [fault for found in findings for fault in found.faults]
+    for parts in by_folder.values():
+        faults += convention_faults(parts)
+    _refuse(faults)
+    return findings
+
+
+def convention_faults(parts: Sequence[Findings]) -> list[str]:
+    """Name two masks of one folder that encode their classes differently, if there are any."""
+    merged = Findings.merge([Findings(conventions=part.conventions) for part in parts])
+    for convention, files in merged.conventions.items():
+        if len(files) > 1:
+            (value, path), (other_value, other_path), *_ = files.items()
+            return [
+                f'the masks do not agree: {convention} is {value} in {path}, but {other_value} in '
+                f'{other_path}; {cure_for(convention)}'
+            ]
+    return []
+
+
+def format_faults(findings: Findings, image_format: ImageFormat) -> list[str]:
+    """Name the images that a model of this format would misread."""
+    ordinary = ImageSummary()
+    takes_ordinary = not image_format.problem(ordinary)
+    faults = []
+    for path, image in findings.images.items():
+        if not (takes_ordinary and image == ordinary) and (problem := image_format.problem(image)):
+            faults.append(f'{path} {problem}')
+    return faults
+
+
+def require_image_format(findings: Sequence[Findings], image_format: ImageFormat) -> None:
+    _refuse([fault for found in findings for fault in format_faults(found, image_format)])
+
+
+def require_same_classes(datasets: Mapping[str, Any]) -> None:
+    """A model's outputs mean the same on every domain, and are checked against the first."""
+    (first, wanted), *others = (
+        (name, getattr(dataset, 'metainfo', {}).get('classes', ()))
+        for name, dataset in datasets.items()
+    )
+    for name, classes in others:
+        if any(class_problems(wanted, classes)):
+            raise InputError(
+                f'{name} has the classes {list(classes)}, but {first} has {list(wanted)}'
+            )
+
+
+def _inspect(dataset: Any) -> Findings:
+    if isinstance(dataset, PairedDataset):
+        return dataset.inspect()
+    if hasattr(dataset, 'faults'):
+        rank, ranks = dist.get_dist_info()
+        share = list(dataset.faults(range(rank, len(dataset), ranks)))
+        return Findings(faults=[fault for part in dist.all_gather_object(share) for fault in part])
+    return _inspect_stock(dataset)
+
+
+def _inspect_stock(dataset: Any) -> Findings:
+    name, root = type(dataset).__name__, getattr(dataset, 'data_root', None)
+    if not len(dataset):
+        return Findings(faults=[f'{name} found no images in {root}'])
+    if not isinstance(dataset, BaseSegDataset) or dataset.backend_args or '://' in str(root):
+        return Findings()
+    infos = list(map(dataset.get_data_info, range(len(dataset))))
+    files = [info[key] for info in infos for key in ('img_path', 'seg_map_path') if key in info]
+    if missing := [file for file in files if not Path(file).exists()]:
+        fault, ours = f'{name} lacks {some(missing)}', dataset_name({'type': name})
+        if ours in BY_NAME:
+            fault += (
+                f'. To read it as it unpacks, test with --domains {ours}={root}, or train with '
+                f'the dataset type {BY_NAME[ours].__name__}, as in docs/models.md'
+            )
+        return Findings(faults=[fault])
+    return Findings(images=_summarise_images([info['img_path'] for info in infos]))
+
+
+def _summarise_images(paths: Sequence[str]) -> dict[str, ImageSummary]:
+    """If the first image is an ordinary one, the others are taken to be so too."""
+    try:
+        first = inspect_image(Path(paths[0]))[1]
+    except InputError:  # the pipeline may have a reader of its own for this kind of file
+        return {}
+    if first == ImageSummary():
+        return {paths[0]: first}
+    with ThreadPoolExecutor() as pool:
+        summaries = [summary for _, summary in pool.map(inspect_image, map(Path, paths))]
+    return dict(zip(paths, summaries, strict=True))
+
+
+def members(dataset: Any) -> Iterator[Any]:
+    """Look inside wrappers such as ``ConcatDataset`` and ``RepeatDataset``."""
+    inner = getattr(dataset, 'datasets', [dataset.dataset] if hasattr(dataset, 'dataset') else [])
+    if not inner:
+        yield dataset
+    for member in inner:
+        yield from members(member)
+
+
+def _refuse(faults: list[str]) -> None:
+    if faults:
+        raise InputError(f'the data cannot be used:\n{_listed(faults)}')
+
+
+def _listed(problems: list[str]) -> str:
+    lines = problems[:_PROBLEMS_SHOWN]
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f'and {len(problems) - _PROBLEMS_SHOWN} more; check_dataset lists them all')
+    return '\n'.join(f'  {line}' for line in lines)

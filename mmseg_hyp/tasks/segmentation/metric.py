@@ -1,0 +1,151 @@
+"""The registered metric."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmengine.logging import print_log
+from mmseg.registry import METRICS
+from PIL import Image
+
+from mmseg_hyp.engine.streaming_metric import StreamingMetric
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.backoff import BackoffCounts
+from mmseg_hyp.evaluation.chunks import labelled_chunks
+from mmseg_hyp.evaluation.protocols import check_protocol
+from mmseg_hyp.evaluation.scores import flat_metrics, score_levels, without_calibration
+from mmseg_hyp.evaluation.statistics import Counter, LevelStatistics
+from mmseg_hyp.evaluation.thumbnails import make_thumbnails
+from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
+from mmseg_hyp.tasks.segmentation.samples import labels_of, logits_of, prediction_of
+from mmseg_hyp.utils.files import output_name
+from mmseg_hyp.utils.tables import class_table
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What is kept of some images."""
+
+    images: int
+    statistics: list[LevelStatistics]
+    backoff: BackoffCounts | None
+
+    def __add__(self, other: 'Counts') -> 'Counts':
+        return Counts(
+            self.images + other.images,
+            [own + more for own, more in zip(self.statistics, other.statistics, strict=True)],
+            self.backoff + other.backoff if self.backoff and other.backoff else None,
+        )
+
+
+@METRICS.register_module()
+class HierarchyMetric(StreamingMetric):
+    """mIoU, mAcc, aAcc, ECE, cwECE and cwECE_top1 on every level of a hierarchy, in percent.
+
+    It scores any model whose samples carry ``seg_logits`` and ``gt_sem_seg``. Keys look like
+    ``L0/mIoU``.
+
+    Args:
+        hierarchy: A preset, a YAML file or a mapping. Its leaves are matched by name with the
+            dataset's classes.
+        bins: The number of equal calibration bins.
+        protocol: ``'standard'``, or ``'paper'`` for the averaging rules of the authors' code.
+        ignore_index: The label of void pixels.
+        keep_worst: How many of the least accurate images to keep small pictures of.
+        backoff: Count what back-off would give at every threshold too.
+        output_dir: Where to write each predicted label map as a PNG, if anywhere.
+        keep_results: Has no effect; MMSegmentation's own ``test.py --out`` passes it.
+        prefix: Put before every key, as in any MMEngine metric.
+
+    Attributes:
+        levels: After ``evaluate``: each level's per-class scores, confusion matrix and
+            reliability bins (see ``score_levels``).
+        worst: Likewise: images whose score is their aAcc, with a ``Thumbnail`` of each level.
+        why_no_calibration: If this reason is set, only the accuracy is scored.
+    """
+
+    def __init__(
+        self,
+        hierarchy: HierarchySource = 'cityscapes',
+        bins: int = 20,
+        protocol: str = 'standard',
+        ignore_index: int = 255,
+        keep_worst: int = 0,
+        backoff: bool = False,
+        output_dir: str | None = None,
+        keep_results: bool = False,
+        prefix: str | None = None,
+    ) -> None:
+        super().__init__(keep_worst, prefix)
+        check_protocol(protocol)
+        if not isinstance(bins, int) or bins < 1:
+            raise InputError(f'bins must be a positive whole number, got {bins!r}')
+        self.hierarchy = Hierarchy.load(hierarchy)
+        self.bins, self.protocol, self.ignore_index = bins, protocol, ignore_index
+        self.backoff, self.output_dir = backoff, output_dir
+        self.why_no_calibration: str | None = None
+        self.levels: dict[str, dict[str, Any]] = {}
+
+    @property
+    def dataset_meta(self) -> dict[str, Any] | None:
+        """The dataset's description. Setting it matches the hierarchy with its classes."""
+        return self._dataset_meta
+
+    @dataset_meta.setter
+    def dataset_meta(self, meta: dict[str, Any]) -> None:
+        self._dataset_meta = meta
+        if meta and meta.get('classes'):
+            self.hierarchy = self.hierarchy.for_classes(meta['classes'])
+
+    def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
+        for sample in data_samples:
+            if self.output_dir is not None:
+                name = output_name(sample['img_path'], self.dataset_meta)
+                _save_prediction(sample, self.output_dir / name)
+            try:
+                self._add(sample)
+            except InputError as error:
+                file = sample.get('seg_map_path') or sample.get('img_path', 'unnamed sample')
+                raise InputError(f'{file}: {error}') from None
+
+    def _add(self, sample: Mapping[str, Any]) -> None:
+        labels, logits = labels_of(sample), logits_of(sample, self.hierarchy)
+        counter, backoff = Counter(self.hierarchy.sizes, self.bins), None
+        for tile in labelled_chunks(logits, labels, self.ignore_index):
+            counter.add(tile)
+            if self.backoff:
+                backoff = backoff + BackoffCounts.of(tile) if backoff else BackoffCounts.of(tile)
+
+        statistics = counter.statistics()
+        confusion = statistics[0].confusion
+        self.keep(
+            str(sample.get('img_path', '')),
+            Counts(1, statistics, backoff),
+            float(100 * confusion.trace() / confusion.sum()) if confusion.any() else None,
+            lambda: make_thumbnails(logits, labels, self.ignore_index),
+        )
+
+    def compute(self, total: Counts) -> dict[str, float]:
+        """Log the per-class tables, and return the scores."""
+        self.levels = self.score(total)
+        tables = '\n'.join(class_table(name, level) for name, level in self.levels.items())
+        print_log(
+            f'Per-class scores, {self.protocol} protocol (a dash stays out of the mean):\n{tables}',
+            logger='current',
+        )
+        return flat_metrics(self.levels)
+
+    def score(self, counts: Counts) -> dict[str, dict[str, Any]]:
+        """Score some images, in the form of :attr:`levels`."""
+        unlabelled = (self.dataset_meta or {}).get('unlabelled_classes', ())
+        levels = score_levels(counts.statistics, self.hierarchy, unlabelled, self.protocol)
+        return without_calibration(levels) if self.why_no_calibration else levels
+
+
+def _save_prediction(sample: Mapping[str, Any], path: Path) -> None:
+    """Write the label map as ``IoUMetric`` does."""
+    labels = prediction_of(sample) + bool(sample.get('reduce_zero_label'))
+    depth = 'uint8' if labels.max() < 256 else 'uint16'
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(labels.cpu().numpy().astype(depth)).save(path)

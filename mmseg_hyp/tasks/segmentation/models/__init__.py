@@ -1,0 +1,1 @@
+"""The registered decode heads and losses."""

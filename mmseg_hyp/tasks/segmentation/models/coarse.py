@@ -1,0 +1,62 @@
+"""Predictions whose logits stay at the head's resolution until a band of them is read."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from mmseg.models import EncoderDecoder
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from mmseg.structures import SegDataSample
+from torch import Tensor, nn
+
+from mmseg_hyp.ops.resizing import Resize, Resized
+
+
+def last_head(segmentor: Any) -> Any:
+    """The head that gives a segmentor's logits, or ``None`` for another model."""
+    head = getattr(segmentor, 'decode_head', None)
+    return head[-1] if isinstance(head, nn.ModuleList) else head
+
+
+def head_logits(segmentor: EncoderDecoder, inputs: Tensor, metas: list[dict[str, Any]]) -> Tensor:
+    """The logits (N, K, h, w) that a prediction would resize."""
+    head = last_head(segmentor)
+    head.predict_by_feat = lambda logits, *_: logits
+    try:
+        return segmentor.encode_decode(inputs, metas)
+    finally:
+        del head.predict_by_feat
+
+
+def predict_coarsely(segmentor: Any) -> None:
+    """Have predictions carry ``coarse_logits`` in place of ``seg_logits`` and ``pred_sem_seg``.
+
+    A model that slides a window, has one output channel or predicts in its own way is left alone.
+    """
+    head = last_head(segmentor)
+    if (
+        getattr(type(segmentor), 'predict', None) is EncoderDecoder.predict
+        and (segmentor.test_cfg or {}).get('mode', 'whole') == 'whole'
+        and getattr(type(head), 'predict_by_feat', None) is BaseDecodeHead.predict_by_feat
+        and head.out_channels > 1
+    ):
+        segmentor.predict = functools.partial(_predict, segmentor)
+
+
+def _predict(
+    segmentor: EncoderDecoder, inputs: Tensor, samples: Sequence[SegDataSample]
+) -> Sequence[SegDataSample]:
+    if any(sample.get('flip') for sample in samples):
+        return EncoderDecoder.predict(segmentor, inputs, samples)
+    head = last_head(segmentor)
+    batch = head_logits(segmentor, inputs, [sample.metainfo for sample in samples])
+    for logits, sample in zip(batch.contiguous(), samples, strict=True):
+        padding = sample.get('img_padding_size', sample.get('padding_size', (0, 0, 0, 0)))
+        steps = (
+            Resize(tuple(inputs.shape[2:]), head.align_corners, tuple(padding)),
+            Resize(tuple(sample.ori_shape[:2]), head.align_corners),
+        )
+        sample.coarse_logits = Resized(logits, steps)
+        if hasattr(head, 'hierarchy'):
+            sample.set_metainfo({'hierarchy': head.hierarchy})
+    return samples

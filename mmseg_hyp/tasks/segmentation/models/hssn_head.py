@@ -1,0 +1,172 @@
+"""Any stock decode head, trained and decoded as in HSSN."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmcv.cnn import build_norm_layer
+from mmengine.logging import MessageHub
+from mmengine.structures import PixelData
+from mmseg.models.decode_heads import PIDHead
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+from mmseg.utils import get_classes
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy import Hierarchy, HierarchySource, path_scores
+from mmseg_hyp.models import hssn_losses
+from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
+from mmseg_hyp.tasks.segmentation.models.stock_heads import fit_head_class, stock_classifier
+
+#: The weights and width of the HSSN release.
+_TREE_MIN_WEIGHT = 5.0
+_EMBEDDING_CHANNELS = 256
+
+
+@MODELS.register_module('HSSNHead')
+def build_hssn_head(base: str, **settings: Any) -> BaseDecodeHead:
+    """Build the stock head of type ``base`` with :class:`HSSNMixin`, which takes the settings."""
+    return _with_hssn(base)(**with_corrected_losses(settings))
+
+
+@functools.cache
+def _with_hssn(base: str) -> type[BaseDecodeHead]:
+    stock = fit_head_class(base)
+    return type(f'HSSN{stock.__name__}', (HSSNMixin, stock), {'__module__': __name__})
+
+
+class HSSNMixin(BaseDecodeHead):
+    """Gives a decode head one logit for each node of a hierarchy, and HSSN's losses.
+
+    The stock head's own loss trains the leaf logits. To it come cross-entropy on the higher
+    levels, the tree-min loss and the tree-triplet loss.
+
+    Args:
+        hierarchy: A preset, a YAML file or a mapping.
+        classes: The dataset's class names in label order, or the name of a dataset that
+            MMSegmentation knows, such as ``'cityscapes'``.
+        focal_gamma: The tree-min loss's focal exponent: 0 in the HSSN release, 2 in its paper.
+        triplet_weight: The triplet loss's weight at the end of its ramp; 0 removes the loss and
+            the projection head.
+        triplet_margin: The triplet loss's margin, in cosine distance.
+        **settings: The stock head's own arguments.
+    """
+
+    def __init__(
+        self,
+        *,
+        hierarchy: HierarchySource,
+        classes: str | Sequence[str],
+        focal_gamma: float = 0.0,
+        triplet_weight: float = 0.5,
+        triplet_margin: float = 0.6,
+        **settings: Any,
+    ) -> None:
+        super().__init__(**settings)
+        names = get_classes(classes) if isinstance(classes, str) else classes
+        self.hierarchy = Hierarchy.load(hierarchy).for_classes(names)
+        if len(names) != self.num_classes:
+            raise InputError(
+                f'num_classes is {self.num_classes}, but there are {len(names)} classes'
+            )
+        if len(self.hierarchy.levels) < 2:
+            raise InputError('HSSN needs a hierarchy with at least one level of groups')
+        if min(focal_gamma, triplet_weight, triplet_margin) < 0:
+            raise InputError('focal_gamma, triplet_weight and triplet_margin cannot be negative')
+        self.focal_gamma = focal_gamma
+        self.triplet_weight = triplet_weight
+        self.triplet_margin = triplet_margin
+
+        channels = stock_classifier(self).in_channels
+        self.out_channels = sum(self.hierarchy.sizes)
+        self.conv_seg = nn.Conv2d(channels, self.out_channels, kernel_size=1)
+        if triplet_weight:
+            self.proj_head = _ProjectionHead(self.projected_channels, self.norm_cfg)
+            roles = hssn_losses.triplet_roles(self.hierarchy)
+            self.register_buffer('triplet_roles', roles, persistent=False)
+
+    def _init_inputs(self, in_channels: Any, in_index: Any, input_transform: str | None) -> None:
+        """Note the deepest feature that the head reads: the projection head works on it."""
+        super()._init_inputs(in_channels, in_index, input_transform)
+        several = input_transform is not None
+        self.projected_index = in_index[-1] if several else in_index
+        self.projected_channels = in_channels[-1] if several else in_channels
+        if isinstance(self, PIDHead):
+            self.projected_index = 1  # PIDNet's segmentation branch is the middle one of three
+
+    def loss(self, inputs: Sequence[Any], *args: Any) -> dict[str, Tensor]:
+        """Add the triplet loss. ``args`` end in the samples and the training settings."""
+        losses = super().loss(inputs, *args)
+        if self.triplet_weight:
+            features = inputs[self.projected_index]
+            if not isinstance(features, Tensor):  # a ViT's patches and class token
+                features = features[0]
+            embeddings = self.proj_head(features)
+            labels = self._stack_batch_gt(args[-2]).float()
+            labels = functional.interpolate(labels, embeddings.shape[2:], mode='nearest').long()
+            triples = hssn_losses.draw_triplets(
+                labels, self.triplet_roles, ignore_index=self.ignore_index
+            )
+            cost = hssn_losses.triplet_loss(embeddings, *triples, self.triplet_margin)
+            losses['loss_triplet'] = self.triplet_weight * _ramp() * cost
+        return losses
+
+    def loss_by_feat(self, outputs: Any, samples: list[SegDataSample]) -> dict[str, Tensor]:
+        """Hand the stock loss the leaf logits, and add the losses that need every node."""
+        labels = self._stack_batch_gt(samples).squeeze(1)
+        # A few heads return side outputs too, none of which has a channel for every node.
+        parts = [outputs] if isinstance(outputs, Tensor) else list(outputs)
+        main = [part.shape[1] for part in parts].index(self.out_channels)
+        logits, parts[main] = parts[main], parts[main][:, : self.num_classes]
+        losses = super().loss_by_feat(parts[0] if isinstance(outputs, Tensor) else parts, samples)
+        given = (logits, labels, self.hierarchy)
+        shared = {'ignore_index': self.ignore_index, 'align_corners': self.align_corners}
+        losses['loss_parent_ce'] = hssn_losses.parent_cross_entropy(*given, **shared)
+        losses['loss_tree_min'] = _TREE_MIN_WEIGHT * hssn_losses.tree_min_loss(
+            *given, self.focal_gamma, **shared
+        )
+        return losses
+
+    def finish_prediction(self, sample: SegDataSample) -> None:
+        """Move a prediction's logits to ``node_logits``, and leave log path scores in their place.
+
+        Stock tools then find one channel for each leaf, whose argmax is HSSN's label.
+        """
+        node_logits = sample.seg_logits.data
+        scores = path_scores(node_logits.float(), self.hierarchy)[0]
+        sample.node_logits = PixelData(data=node_logits)
+        sample.pred_sem_seg = PixelData(data=scores.max(0, keepdim=True).indices)
+        sample.seg_logits = PixelData(data=scores.clamp_min(torch.finfo().tiny).log())
+        sample.set_metainfo({'hierarchy': self.hierarchy})
+
+    def get_extra_state(self) -> Tensor:
+        """Record the tree in checkpoints, for ``CheckpointGuard`` to compare."""
+        return torch.tensor(self.hierarchy.ancestors)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Keep the configured tree: a checkpoint may start a run with another."""
+
+
+class _ProjectionHead(nn.Module):
+    def __init__(self, channels: int, norm_cfg: dict | None) -> None:
+        super().__init__()
+        self.proj = nn.Sequential(
+            nn.Conv2d(channels, channels, kernel_size=1),
+            build_norm_layer(norm_cfg or {'type': 'BN'}, channels)[1],
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels, _EMBEDDING_CHANNELS, kernel_size=1),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.proj(features)
+
+
+def _ramp() -> float:
+    """The ramp at the Runner's iteration; outside a Runner, its end."""
+    hub = MessageHub.get_current_instance()
+    length = hub.get_info('max_iters')
+    return hssn_losses.cosine_ramp(hub.get_info('iter', 0) / length if length else 1)

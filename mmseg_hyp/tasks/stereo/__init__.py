@@ -1,0 +1,1 @@
+"""Stereo disparity: a distribution over disparities for each pixel."""

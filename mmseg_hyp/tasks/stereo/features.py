@@ -1,0 +1,72 @@
+"""PSMNet's feature extractor. Its parts have the names that the released weights use."""
+
+from collections.abc import Sequence
+
+import torch
+from mmseg.registry import MODELS
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmseg_hyp.tasks.stereo.layers import conv, conv_bn, rectified
+
+#: The side of each pooling branch's window, in pixels of the features.
+_WINDOWS = {'branch4': 8, 'branch3': 16, 'branch2': 32, 'branch1': 64}
+
+
+@MODELS.register_module()
+class PSMFeatures(nn.Module):
+    """Images (N, 3, H, W) to features (N, channels, H / 4, W / 4).
+
+    Args:
+        channels: Of the result. Every layer's width is in proportion.
+        blocks: The number of residual blocks in each of the four stages.
+    """
+
+    def __init__(self, channels: int = 32, blocks: Sequence[int] = (3, 16, 3, 3)) -> None:
+        super().__init__()
+        c = channels
+        self.firstconv = rectified(conv_bn(2, 3, c, stride=2), conv_bn(2, c, c), conv_bn(2, c, c))
+        self.layer1 = _stage(blocks[0], c, c)
+        self.layer2 = _stage(blocks[1], c, 2 * c, stride=2)
+        self.layer3 = _stage(blocks[2], 2 * c, 4 * c)
+        self.layer4 = _stage(blocks[3], 4 * c, 4 * c, dilation=2)
+        for name, side in _WINDOWS.items():
+            self.add_module(name, nn.Sequential(_Pool(side), *rectified(conv_bn(2, 4 * c, c, 1))))
+        self.lastconv = nn.Sequential(*rectified(conv_bn(2, 10 * c, 4 * c)), conv(2, 4 * c, c, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        shallow = self.layer2(self.layer1(self.firstconv(images)))
+        deep = self.layer4(self.layer3(shallow))
+        pooled = (self.get_submodule(name)(deep) for name in _WINDOWS)
+        context = (functional.interpolate(part, deep.shape[2:], mode='bilinear') for part in pooled)
+        return self.lastconv(torch.cat([shallow, deep, *(c.to(deep.dtype) for c in context)], 1))
+
+
+class _Pool(nn.Module):
+    """Average pooling whose window shrinks to fit a small image."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.avg_pool2d(features, [min(self.side, n) for n in features.shape[2:]])
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, dilation: int) -> None:
+        super().__init__()
+        self.conv1 = rectified(conv_bn(2, inputs, outputs, 3, stride, dilation))
+        self.conv2 = conv_bn(2, outputs, outputs, dilation=dilation)
+        same = inputs == outputs and stride == 1
+        self.downsample = nn.Identity() if same else conv_bn(2, inputs, outputs, 1, stride)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.conv2(self.conv1(features)).add_(self.downsample(features))
+
+
+def _stage(
+    blocks: int, inputs: int, outputs: int, stride: int = 1, dilation: int = 1
+) -> nn.Sequential:
+    rest = (_Block(outputs, outputs, 1, dilation) for _ in range(blocks - 1))
+    return nn.Sequential(_Block(inputs, outputs, stride, dilation), *rest)

@@ -1,0 +1,1 @@
+"""Small helpers for files, tables and nested settings."""

@@ -1,0 +1,3 @@
+"""What each command does, from top to bottom."""
+
+import mmseg_hyp.plugin  # noqa: F401

@@ -1,0 +1,82 @@
+"""Keeping the images that a calibration is fitted on apart from those that are scored."""
+
+import hashlib
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.tasks.segmentation.checks import members
+from mmseg_hyp.utils.files import file_digest
+
+#: The key of ``meta.mmseg_hyp`` that lists the images of a checkpoint's calibrations.
+FITTED_IMAGES = 'calibration_images'
+#: The reason that a results file gives for leaving them out.
+LEFT_OUT = 'images_used_for_calibration'
+
+
+def _paths(dataset: Any) -> list[str]:
+    return [dataset.get_data_info(index)['img_path'] for index in range(len(dataset))]
+
+
+def _identify(path: str, dataset: Any) -> str:
+    """An image's name and content, which stay the same when its folder is moved or copied."""
+    if Path(path).is_file():
+        return f'{Path(path).name} {file_digest(path)}'
+    generator = getattr(dataset, 'description', {}).get('layout', '')
+    return f'{Path(path).name} {generator}'
+
+
+def identify_images(dataset: Any) -> list[str]:
+    return [_identify(path, member) for member in members(dataset) for path in _paths(member)]
+
+
+def is_covered(scored: Any, fitted: Any) -> bool:
+    """Whether every image of the dataset ``scored`` is in ``fitted`` too."""
+    scored_paths, fitted_paths = (
+        {os.path.realpath(path) for member in members(dataset) for path in _paths(member)}
+        for dataset in (scored, fitted)
+    )
+    return scored_paths <= fitted_paths
+
+
+def keep_half(dataset: Any) -> None:
+    """Reduce a dataset to half of its images. A hash of their names chooses them."""
+    for member in members(dataset):
+        names = [os.fsencode(Path(path).name) for path in _paths(member)]
+        if len(names) < 2:
+            raise InputError(
+                'the one image that calibration would fit on is also the one that tests score: '
+                'add images, or name other data with --domain'
+            )
+        order = sorted(range(len(names)), key=lambda index: hashlib.sha256(names[index]).digest())
+        member.get_subset_(sorted(order[: len(names) // 2]))
+
+
+def drop_fitted_images(dataset: Any, name: str, fitted: Sequence[str]) -> int:
+    """Take the images of a calibration out of a dataset, and return how many there were."""
+    dropped = 0
+    for member in members(dataset) if fitted else ():
+        kept = _unseen(member, set(fitted))
+        if not kept:
+            raise InputError(
+                f'the checkpoint was calibrated on every image of {name}, so its scores there '
+                'would flatter it: test on other images, or test the checkpoint from before the '
+                'calibration'
+            )
+        if len(kept) < len(member):
+            dropped += len(member) - len(kept)
+            member.get_subset_(kept)
+    return dropped
+
+
+def _unseen(dataset: Any, fitted: Collection[str]) -> list[int]:
+    # Only a file that has a fitted image's name has to be read.
+    first_words = {image.partition(' ')[0] for image in fitted}
+    return [
+        index
+        for index, path in enumerate(_paths(dataset))
+        if Path(path).name.partition(' ')[0] not in first_words
+        or _identify(path, dataset) not in fitted
+    ]
