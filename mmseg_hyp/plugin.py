@@ -33,5 +33,8 @@ for _module in (
     'tasks.stereo.head',
     'tasks.stereo.metric',
     'tasks.stereo.model',
+    'tasks.segmentation.task',
+    'tasks.horizon.task',
+    'tasks.stereo.task',
 ):
     import_module(f'mmseg_hyp.{_module}')

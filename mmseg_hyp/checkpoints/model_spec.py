@@ -1,134 +1,113 @@
-"""What a checkpoint says about its model, so that it can be used without its config.
+"""A checkpoint's description of its model, with which it can be used without its config.
 
-A checkpoint may come from anyone. Its spec is data, and building from it imports nothing.
+A checkpoint may come from anyone. The description is plain data, and building a model from it
+imports nothing.
 """
 
-import ast
 import copy
 import dataclasses
 import json
-import logging
-from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from mmengine import ConfigDict
 from mmseg.registry import MODELS
 
-from mmseg_hyp.checkpoints.reading import Checkpoint, classes_of, metadata_of
-from mmseg_hyp.data.folders.classes import TrainedClasses
-from mmseg_hyp.data.folders.history import TrainingRecord
-from mmseg_hyp.data.image_format import ImageFormat
+from mmseg_hyp.checkpoints.printed_config import PARSING_ERRORS, parse_printed_config
+from mmseg_hyp.checkpoints.reading import Checkpoint, metadata_of
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
-from mmseg_hyp.hierarchy.colours import distinct_colours
-from mmseg_hyp.tasks.horizon.model import read_edges
-from mmseg_hyp.tasks.segmentation.datasets.loading import loads_plain_image, step_name
-from mmseg_hyp.utils.settings import (
-    datasets_in,
-    forget_pretrained,
-    model_of,
-    nodes,
-    task_of,
-    type_name,
-)
+from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.task import get_task, task_of
+from mmseg_hyp.utils.settings import datasets_in, forget_pretrained, model_of, nodes, type_name
 
-OTHER_TREE = (
-    'no back-off, because its threshold was fitted under another hierarchy: calibrate with this one'
-)
-#: Settings that only training needs. Some name files, hosts or packages.
+#: Settings that only training needs. Some of them name files, hosts or packages.
 _TRAINING_ONLY = (
     '_scope_',
     'auxiliary_head',
     'checkpoint_path',
+    'hierarchy',
     'init_cfg',
     'loss_decode',
     'sampler',
     'train_cfg',
 )
-#: Registered, but they import what their settings name.
+#: Parts that are registered, but that import whatever their settings name.
 _IMPORTING = ('VPD',)
-_NOT_ON_PIXELS = ('LoadAnnotations', 'LoadDepthAnnotation', 'LoadImageFromNDArray', 'Pack')
-_READ = (
-    'model',
-    'data_preprocessor',
-    'train_dataloader',
-    'test_dataloader',
-    'val_evaluator',
-    'test_evaluator',
-)
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A model's settings, and its test pipeline's steps between loading and packing.
+    """Everything that prediction needs besides the weights.
 
-    ``branches`` are its ``Hierarchy``'s, and ``palette`` has a colour for each class. Both are
-    empty unless it segments. ``image_format`` holds the settings of an ``ImageFormat``, and
-    ``training_data`` those of a ``TrainingRecord``, if the training knew them.
+    Attributes:
+        task: The name of the model's task.
+        model: The model's settings.
+        steps: The steps of the test pipeline between loading and packing.
+        branches: The branches of its ``Hierarchy``, if the model has classes.
+        palette: A colour for each class.
+        image_format: The settings of its ``ImageFormat``, if the training recorded them.
+        training_data: The fields of a ``TrainingRecord``, if it was trained on an own folder.
     """
 
+    task: str
     model: dict[str, Any]
-    steps: list[dict[str, Any]]
-    branches: list[list[str]]
-    palette: list[list[int]]
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    branches: list[list[str]] = field(default_factory=list)
+    palette: list[list[int]] = field(default_factory=list)
     image_format: dict[str, Any] | None = None
     training_data: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, config: Mapping[str, Any], dataset_meta: Mapping[str, Any]) -> 'ModelSpec':
-        """Describe the model of a config, reading in the files that it names."""
-        model = model_of(config)
-        metrics = nodes([config.get('test_evaluator'), config.get('val_evaluator')])
-        trees = [part['hierarchy'] for part in (*nodes(model), *metrics) if part.get('hierarchy')]
+    def from_config(
+        cls, config: Mapping[str, Any], dataset_meta: Mapping[str, Any], facts: Any = None
+    ) -> 'ModelSpec':
+        """Describe the model of a config.
+
+        Args:
+            config: The config, as plain dictionaries.
+            dataset_meta: The ``metainfo`` of the model's dataset.
+            facts: What the task found in the data, if it was inspected.
+        """
+        task, model = task_of(config), model_of(config)
         for part in nodes(model):
-            _strip(part)
-            for key in ('alpha', 'rho') if part.get('type') == 'HorizonHead' else ():
-                if isinstance(part[key], str) and part[key] != 'quantiles':
-                    part[key] = read_edges(part[key])
+            _drop_training_settings(part)
         steps = [
             step
             for dataset in datasets_in(config.get('test_dataloader'))[:1]
             for step in dataset['pipeline']
-            if not (loads_plain_image(step) or step_name(step).startswith(_NOT_ON_PIXELS))
+            if not type_name(step['type']).startswith(('Load', 'Pack'))
         ]
-        if task_of(model) != 'segmentation' or not (classes := dataset_meta.get('classes')):
-            return cls(model, steps, [], [])
-        tree = _first_fitting(trees, classes)
-        palette = dataset_meta.get('palette') or distinct_colours(len(classes))
-        return cls(model, steps, [*map(list, tree.branches)], [[*map(int, own)] for own in palette])
+        return task.describe_model(cls(task.name, model, steps), config, dataset_meta, facts)
 
     @classmethod
-    def stored(cls, metadata: Mapping[str, Any]) -> 'ModelSpec | None':
-        return (
-            cls(**json.loads(text, object_hook=_with_tuples))
-            if (text := metadata.get('card'))
-            else None
-        )
+    def stored_in(cls, checkpoint: Checkpoint) -> 'ModelSpec | None':
+        """Return the description that this package stored in a checkpoint, if it did."""
+        text = metadata_of(checkpoint).get('model_spec')
+        return cls.from_json(text) if text else None
 
     @classmethod
-    def read(cls, checkpoint: Checkpoint) -> 'ModelSpec':
-        """A checkpoint's spec. Without one, MMEngine's copy of the config is read, never run."""
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> 'ModelSpec':
+        """Return the stored description, or else make one from MMEngine's copy of the config."""
         meta = checkpoint.get('meta', {})
         try:
-            if spec := cls.stored(metadata_of(checkpoint)):
+            if spec := cls.stored_in(checkpoint):
                 return spec
-            return cls.of(_literal_settings(meta['cfg']), meta.get('dataset_meta', {}))
+            return cls.from_config(parse_printed_config(meta['cfg']), meta.get('dataset_meta', {}))
         except InputError:
             raise
-        except (LookupError, ValueError, TypeError, SyntaxError, AttributeError):
+        except PARSING_ERRORS:
             raise InputError(
                 'the checkpoint does not describe its model: `calibrate CONFIG CHECKPOINT` writes '
                 'one that does'
             ) from None
 
-    def to_json(self) -> str:
-        return json.dumps(_tagged(dataclasses.asdict(self)), default=type_name)
+    @classmethod
+    def from_json(cls, text: str) -> 'ModelSpec':
+        return cls(**json.loads(text, object_hook=_restore_tuples))
 
-    @property
-    def task(self) -> str:
-        return task_of(self.model)
+    def to_json(self) -> str:
+        return json.dumps(_mark_tuples(dataclasses.asdict(self)), default=type_name)
 
     @property
     def hierarchy(self) -> Hierarchy:
@@ -136,121 +115,42 @@ class ModelSpec:
             raise InputError(
                 'the checkpoint does not name its classes: calibrate it with its config'
             )
-        return Hierarchy(tuple(tuple(map(str, branch)) for branch in self.branches))
+        return Hierarchy.load(self.branches)
+
+    def with_hierarchy(self, hierarchy: Hierarchy) -> 'ModelSpec':
+        return dataclasses.replace(self, branches=[list(branch) for branch in hierarchy.branches])
 
     def safe_settings(self) -> ConfigDict:
-        """The model's settings, if every type in them is registered already."""
+        """Return the model's settings, provided that every type in them is registered already."""
         model = ConfigDict(copy.deepcopy(self.model))
-        known = {*MODELS.module_dict, *MODELS.root.module_dict} - {*_IMPORTING}
+        known = {*MODELS.module_dict, *MODELS.root.module_dict} - set(_IMPORTING)
         for part in nodes(model):
-            _strip(part)
+            _drop_training_settings(part)
             for kind in (part[key] for key in ('type', 'base') if key in part):
                 if not isinstance(kind, str) or kind not in known:
                     raise InputError(
                         f'the checkpoint asks for {kind!r}, which is not a registered part. If you '
-                        'trust it, import the module that registers it, and use Predictor'
+                        'trust it, import the module that registers it, in Python or with --import'
                     )
-            if part.get('type') == 'HSSNHead':
-                part.update(hierarchy=self.hierarchy, classes=self.hierarchy.classes)
-            if part.get('type') == 'HorizonHead' and any(
-                isinstance(part[key], str) and part[key] != 'quantiles' for key in ('alpha', 'rho')
-            ):
-                raise InputError(
-                    'the checkpoint names a file for its bins, where it should hold them'
-                )
+        get_task(self.task).restore_settings(model, self)
         return model
 
 
-def trained_image_format(checkpoint: Checkpoint) -> ImageFormat:
-    """The images that a checkpoint's model takes. Format 1 did not record them."""
-    spec = ModelSpec.stored(metadata_of(checkpoint))
-    return ImageFormat.from_settings(spec.image_format if spec else None)
-
-
-def calibration_under(metadata: Mapping[str, Any], tree: Hierarchy | None) -> dict[str, Any] | None:
-    """The part of a checkpoint's calibration that holds under a tree.
-
-    The temperature is fitted on the classes, so it holds under any. The threshold does not.
-    """
-    calibration, spec = metadata.get('calibration'), ModelSpec.stored(metadata)
-    if not calibration or 'threshold' not in calibration:
-        return calibration
-    if spec and tree and spec.hierarchy.ancestors == tree.ancestors:
-        return calibration
-    return {
-        key: value for key, value in calibration.items() if key not in ('threshold', 'accuracy')
-    }
-
-
-def trained_classes(checkpoint: Checkpoint) -> TrainedClasses | None:
-    """A checkpoint's classes and its training folder, as far as it tells them."""
-    meta, spec = checkpoint.get('meta', {}), ModelSpec.stored(metadata_of(checkpoint))
-    if spec and spec.branches:
-        tree = spec.hierarchy
-    elif classes := classes_of(checkpoint):
-        tree = Hierarchy.guess(classes)
-    else:
-        return None
-    if spec and spec.training_data:
-        return TrainedClasses(tree, TrainingRecord(**spec.training_data))
-    return TrainedClasses(tree, _record_from_config(meta.get('cfg', ''), tree.classes))
-
-
-def _record_from_config(text: str, classes: Sequence[str]) -> TrainingRecord | None:
-    """Format 1 recorded no folder. Its ids counted the classes, unless it had a table of them."""
-    try:
-        dataset = datasets_in(_literal_settings(text)['train_dataloader'])[0]
-    except (LookupError, ValueError, TypeError, SyntaxError):
-        return None
-    if dataset.get('type') != 'Folder':
-        return None
-    root = str(Path(dataset['data_root']).expanduser().resolve())
-    return TrainingRecord(root, [*map(list, enumerate(classes))], classes, is_incomplete=True)
-
-
-def _first_fitting(trees: Sequence[HierarchySource], classes: Sequence[str]) -> Hierarchy:
-    """A config may keep its base's tree in an evaluator that the run does not use."""
-    for tree in trees:
-        try:
-            return Hierarchy.load(tree).for_classes(classes)
-        except (InputError, FileNotFoundError) as error:
-            logging.getLogger(__name__).warning(f'A tree of the config is passed over: {error}')
-    return Hierarchy.guess(classes)
-
-
-def _strip(part: MutableMapping[str, Any]) -> None:
+def _drop_training_settings(part: MutableMapping[str, Any]) -> None:
     forget_pretrained(part)
-    for key in (*_TRAINING_ONLY, 'hierarchy'):
+    for key in _TRAINING_ONLY:
         part.pop(key, None)
 
 
-def _tagged(value: Any) -> Any:
+def _mark_tuples(value: Any) -> Any:
     """JSON has no tuples, and many parts insist on them."""
     if isinstance(value, Mapping):
-        return {key: _tagged(own) for key, own in value.items()}
+        return {key: _mark_tuples(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items = list(map(_tagged, value))
+        items = [_mark_tuples(item) for item in value]
         return {'tuple': items} if isinstance(value, tuple) else items
     return value
 
 
-def _with_tuples(mapping: dict[str, Any]) -> Any:
+def _restore_tuples(mapping: dict[str, Any]) -> Any:
     return tuple(mapping['tuple']) if mapping.keys() == {'tuple'} else mapping
-
-
-def _literal_settings(text: str) -> dict[str, Any]:
-    """Some keys of a config that MMEngine printed: assignments of literals and ``dict(...)``."""
-
-    class Calls(ast.NodeTransformer):
-        def visit_Call(self, call: ast.Call) -> ast.AST:
-            if getattr(call.func, 'id', '') != 'dict' or call.args:
-                return call
-            values = [self.visit(keyword.value) for keyword in call.keywords]
-            return ast.Dict([ast.Constant(keyword.arg) for keyword in call.keywords], values)
-
-    lines: Any = ast.parse(text).body
-    return {
-        name: ast.literal_eval(Calls().visit(line.value))
-        for line in lines
-        if isinstance(line, ast.Assign) and (name := getattr(line.targets[0], 'id', '')) in _READ
-    }

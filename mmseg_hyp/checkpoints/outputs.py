@@ -14,6 +14,12 @@ from mmseg_hyp.utils.files import atomic_write
 _LOGGER = logging.getLogger(__name__)
 
 
+def output_beside(checkpoint: str, ending: str) -> Path:
+    """Name an output after a checkpoint: beside a file, or in the current folder for a URL."""
+    path = Path(Path(checkpoint).name) if '://' in checkpoint else Path(checkpoint).expanduser()
+    return path.with_name(path.stem + ending)
+
+
 def check_outputs(paths: Iterable[Path], inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
     """Raise an error if an output path is a folder or one of the command's own input files.
 

@@ -8,6 +8,7 @@ import torch
 from mmengine.runner.checkpoint import CheckpointLoader
 from torch import nn
 
+from mmseg_hyp.checkpoints.migrations import migrate_checkpoint
 from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.hierarchy import name_key
@@ -21,16 +22,17 @@ Checkpoint = dict[str, Any]
 
 
 def read_checkpoint(name: str | os.PathLike[str]) -> Checkpoint:
-    """Load a file, a URL or a work directory's checkpoint onto the CPU."""
+    """Load a file, a URL or a work directory's checkpoint onto the CPU, in the current format."""
     checkpoint = CheckpointLoader.load_checkpoint(find_checkpoint(name), 'cpu', logger='silent')
     if not isinstance(checkpoint, dict):
         raise InputError(f'{name} is not a checkpoint')
     metadata_of(checkpoint)
+    migrate_checkpoint(checkpoint)
     return checkpoint
 
 
 def metadata_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    """What this package stored in a checkpoint. One from a newer release is refused."""
+    """Return what this package stored in a checkpoint. One from a newer release is refused."""
     metadata = checkpoint.get('meta', {}).get('mmseg_hyp', {})
     if metadata.get('format_version', 0) > FORMAT_VERSION:
         raise InputError(
@@ -45,7 +47,7 @@ def new_metadata(**fields: Any) -> dict[str, Any]:
 
 
 def classes_of(checkpoint: Checkpoint) -> Sequence[str] | None:
-    """The classes that a checkpoint was trained on. MMSegmentation 0.x calls them ``CLASSES``."""
+    """Return the classes that a checkpoint was trained on. MMSegmentation 0.x calls them ``CLASSES``."""
     meta = checkpoint.get('meta', {})
     return meta.get('dataset_meta', {}).get('classes') or meta.get('CLASSES')
 
@@ -60,7 +62,7 @@ def require_fit(
 ) -> None:
     """Refuse a checkpoint that would leave ``model`` partly random, or give it another meaning."""
     stored = weights_of(checkpoint)
-    for name, module in model.named_modules():  # some settings are left to the checkpoint
+    for name, module in model.named_modules():  # Some settings are left to the checkpoint.
         if (
             name + _EXTRA in stored
             and type(module).set_extra_state is not nn.Module.set_extra_state

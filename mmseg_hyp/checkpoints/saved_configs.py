@@ -1,9 +1,10 @@
 """Telling the config that a training saved from one that a user wrote."""
 
-import re
 from pathlib import Path
 
 from mmengine import Config
+
+from mmseg_hyp.checkpoints.migrations import is_unmarked_saved_config
 
 #: Training sets this key in the config that it saves.
 SAVED_KEY = 'saved_by_training'
@@ -16,10 +17,4 @@ def is_saved(config: Config) -> bool:
     text = Path(config.filename).read_text(encoding='utf-8')
     if SAVED_KEY in text:
         return bool(config.get(SAVED_KEY))
-    return _was_saved_without_key(text)
-
-
-def _was_saved_without_key(text: str) -> bool:
-    """Recognise the configs that earlier releases saved: they name our hook, and have no base."""
-    inherits = re.search(r'\b_base_"?\s*[=:]|\bread_base\(', text)
-    return 'CheckpointGuard' in text and not inherits
+    return is_unmarked_saved_config(text)

@@ -1,11 +1,14 @@
 """The arguments that several commands share."""
 
 import argparse
+import dataclasses
+import importlib
 import os
 import re
 from pathlib import Path
 from typing import Any
 
+from mmseg_hyp.config.options import Options
 from mmseg_hyp.errors import InputError
 
 #: Those within a path or a name, and not those around the items of a list.
@@ -69,37 +72,43 @@ def user_path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def local_name(checkpoint: str) -> Path:
-    """A file's path, or for a URL its name in the current folder."""
-    return Path(Path(checkpoint).name) if '://' in checkpoint else user_path(checkpoint)
+def add_imports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--import',
+        dest='imports',
+        action='append',
+        default=[],
+        metavar='MODULE',
+        help="import this module first, if it registers the checkpoint's task or parts",
+    )
 
 
-def add_pass_arguments(parser: argparse.ArgumentParser, phase: str) -> None:
+def import_modules(args: argparse.Namespace) -> None:
+    for name in ('mmseg_hyp.plugin', *args.imports):
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            raise InputError(f'--import {name}: {error}. Is its folder on PYTHONPATH?') from None
+
+
+def add_inference_arguments(parser: argparse.ArgumentParser, phase: str) -> None:
+    """Add the arguments of a command that runs a model on one dataset."""
     add_config_arguments(parser)
     add_checkpoint(parser)
     parser.add_argument(
         '--domain',
+        dest='domains',
+        type=lambda domain: [domain],
+        default=[],
         metavar='NAME[/SUBSET][:SPLIT][=DIR]',
         help=f"the dataset to read, in place of the config's {phase} set",
     )
     parser.add_argument('--hierarchy', help="a preset or a YAML file; default: the checkpoint's")
     add_device(parser)
-    parser.set_defaults(phase=phase)
-
-
-def pass_from(args: argparse.Namespace) -> Any:
-    from mmseg_hyp.config.loading import load_config
-    from mmseg_hyp.workflows.inference_run import InferenceRun
-
-    if args.data_root and '=' in (args.domain or ''):
-        raise InputError('give the folder once: with --data-root, or in --domain')
-    config = load_config(args.config, args.cfg_options, args.data_root)
-    return InferenceRun(
-        config, args.checkpoint, args.phase, args.domain, args.device, args.hierarchy
-    )
 
 
 def add_run_arguments(parser: argparse.ArgumentParser, first_default: str = '') -> None:
+    """Add the arguments of a command that has a work directory and may have several ranks."""
     add_config_arguments(parser)
     parser.add_argument('--work-dir', help=f'default: {first_default}work_dirs/<config name>')
     parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
@@ -108,19 +117,19 @@ def add_run_arguments(parser: argparse.ArgumentParser, first_default: str = '') 
     )
 
 
-def config_from(args: argparse.Namespace) -> Any:
-    from mmseg_hyp.config.loading import choose_work_dir, load_config
+def options_from(args: argparse.Namespace, command: Any, **changes: Any) -> Options:
+    """Collect the parsed flags that are fields of ``Options``."""
+    names = {field.name for field in dataclasses.fields(Options)}
+    values = {name: value for name, value in vars(args).items() if name in names}
+    if 'launcher' in values:
+        values['launcher'] = _launcher(args)
+    return Options(command, **{**values, **changes})
 
+
+def _launcher(args: argparse.Namespace) -> str:
     if args.launcher == 'pytorch' and 'RANK' not in os.environ:
         raise InputError('--launcher pytorch needs torchrun: use dist_train.sh or dist_test.sh')
-    if (
-        args.launcher == 'none'
-        and int(os.environ.get('WORLD_SIZE', 1)) > 1
-        and 'RANK' in os.environ
-    ):
-        args.launcher = 'pytorch'  # or each rank would run alone, over the others' files
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
-    config = load_config(args.config, args.cfg_options, args.data_root)
-    folder = choose_work_dir(config, args.work_dir or args.cfg_options.get('work_dir'))
-    config.update(launcher=args.launcher, work_dir=str(folder))
-    return config
+    has_ranks = 'RANK' in os.environ and int(os.environ.get('WORLD_SIZE', 1)) > 1
+    # Without a launcher, each rank would run alone and overwrite the others' files.
+    return 'pytorch' if has_ranks and args.launcher == 'none' else args.launcher

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from mmseg_hyp.cli._shared import add_list, add_pass_arguments, pass_from, user_path
+from mmseg_hyp.cli._shared import add_inference_arguments, add_list, options_from, user_path
 
 _OUT = 'work_dirs/analysis'
 
@@ -14,12 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     def add(name: str, summary: str, of_model: bool = True) -> argparse.ArgumentParser:
         study = studies.add_parser(name, help=summary, description=summary)
         if of_model:
-            add_pass_arguments(study, 'test')
-        study.add_argument(
-            '--out',
-            type=user_path,
-            help=f'default: {_OUT}{"/<config name>" * of_model}',
-        )
+            add_inference_arguments(study, 'test')
+        default = f'{_OUT}/<config name>' if of_model else _OUT
+        study.add_argument('--out', type=user_path, help=f'default: {default}')
         return study
 
     study = add('embeddings', 'norms (Table 3) and the variation of distances (Fig. 5, 6)')
@@ -61,8 +58,9 @@ def _drawing(args: argparse.Namespace) -> Path:
 def _study(args: argparse.Namespace) -> str:
     from mmseg_hyp.errors import InputError
     from mmseg_hyp.studies.analysis import comparison, embeddings, parent_bias, planes
+    from mmseg_hyp.workflows.inference_run import InferenceRun
 
-    model = pass_from(args)
+    model = InferenceRun(options_from(args, 'analyze'))
     if args.study == 'embeddings':
         return embeddings.study_embeddings(model, args.out, args.classes, args.beside)
     if args.study == 'parent_bias':

@@ -2,11 +2,11 @@
 
 import argparse
 
-from mmseg_hyp.cli._shared import add_pass_arguments, local_name, pass_from, user_path
+from mmseg_hyp.cli._shared import add_inference_arguments, options_from, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_pass_arguments(parser, 'val')
+    add_inference_arguments(parser, 'val')
     parser.add_argument('--out', type=user_path, help='default: <checkpoint>_calibrated.pth')
     parser.add_argument(
         '--accuracy',
@@ -22,12 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmseg_hyp.checkpoints.outputs import check_outputs
-    from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
     from mmseg_hyp.workflows.calibrate import calibrate
 
-    source = find_checkpoint(args.checkpoint)
-    local = local_name(source)
-    out = args.out or local.with_name(f'{local.stem}_calibrated.pth')
-    check_outputs([out], inputs=[source, args.config])
-    print(calibrate(pass_from(args), out, args.accuracy, args.all_images))
+    calibrate(options_from(args, 'calibrate'), args.out)

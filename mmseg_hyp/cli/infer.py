@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from mmseg_hyp.cli._shared import add_checkpoint, add_device, add_list
+from mmseg_hyp.cli._shared import add_checkpoint, add_device, add_imports, add_list, import_modules
 
 
 def pixel(text: str) -> tuple[int, int]:
@@ -23,12 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_list(parser, '--pixels', type=pixel, metavar='X,Y', help='stereo: show these')
     parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
     add_device(parser)
+    add_imports(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from mmseg_hyp.workflows.infer import predict_files
     from mmseg_hyp.workflows.predictor import Predictor
 
+    import_modules(args)
     predictor = Predictor(args.checkpoint, args.device, args.hierarchy, args.threshold, args.amp)
     folders, problems = predict_files(predictor, args.inputs, args.out, args.right, args.pixels)
     for problem in problems:

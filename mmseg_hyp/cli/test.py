@@ -6,8 +6,7 @@ from mmseg_hyp.cli._shared import (
     add_checkpoint,
     add_list,
     add_run_arguments,
-    config_from,
-    user_path,
+    options_from,
 )
 
 
@@ -41,25 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import mmseg_hyp.plugin  # noqa: F401
-    from mmseg_hyp.config import domains
-    from mmseg_hyp.config import final as switches
-    from mmseg_hyp.config import loading as configs
-    from mmseg_hyp.tasks.segmentation import config as trees
-    from mmseg_hyp.workflows import test as testing
+    from mmseg_hyp.workflows.test import test
 
-    if not args.work_dir and user_path(args.checkpoint).is_dir():
-        args.work_dir = args.checkpoint
-    config = config_from(args)
-    configs.require(config, 'testing', 'model', 'test_dataloader', 'test_cfg', 'test_evaluator')
-    if args.amp:
-        switches.use_amp(config)
-    if args.tta:
-        switches.use_tta(config)
-    chosen = domains.choose_domains(config, args.domains, args.data_root)
-    trees.score_under(config, chosen, args.hierarchy)
-    if args.out:
-        switches.save_predictions(config, args.out)
-    if args.show or args.show_dir:
-        switches.draw_pictures(config, args.show_dir, args.show, args.wait_time)
-    testing.test(config, args.checkpoint, chosen, args.protocol, args.ensemble)
+    test(options_from(args, 'test', predictions_dir=args.out))

@@ -1,9 +1,8 @@
 """Train a model."""
 
 import argparse
-from pathlib import Path
 
-from mmseg_hyp.cli._shared import add_run_arguments, config_from
+from mmseg_hyp.cli._shared import add_run_arguments, options_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,13 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmseg_hyp.tasks.segmentation.config import train_under
     from mmseg_hyp.workflows.train import train
 
-    config = config_from(args)
-    if args.hierarchy:
-        train_under(config, args.hierarchy)
-    if args.smoke and not args.work_dir:
-        config.work_dir = str(Path(config.work_dir, 'smoke'))
-    config.resume = args.resume or args.cfg_options.get('resume', False)
-    train(config, amp=args.amp, smoke=args.smoke)
+    resume = args.resume or args.cfg_options.get('resume', False)
+    train(options_from(args, 'train', resume=resume))

@@ -1,72 +1,179 @@
-"""What the commands' flags change in a config."""
+"""Making a run's config from the user's file, the command's options and the data.
+
+This is the only place in which a loaded config changes. Later steps only read the result.
+"""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from mmengine import Config
+from mmseg.registry import DATASETS
 
-from mmseg_hyp.config.domains import Domains
-from mmseg_hyp.config.loading import add_hook, datasets_of, require
+from mmseg_hyp.checkpoints.saved_configs import is_saved
+from mmseg_hyp.checkpoints.work_dirs import find_checkpoint, last_checkpoint
+from mmseg_hyp.config.domains import choose_domains
+from mmseg_hyp.config.options import Options
+from mmseg_hyp.config.smoke import shrink
 from mmseg_hyp.engine.speed import mixed_precision
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.tasks.segmentation.config import hierarchy_metrics
-from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME
-from mmseg_hyp.utils.settings import nodes, task_of
+from mmseg_hyp.task import Task, task_of
+from mmseg_hyp.utils.settings import datasets_in, datasets_of, nodes, type_name
 
-_METRICS_WITH_PROTOCOLS = ('HierarchyMetric', 'HorizonMetric')
+_REQUIRED_KEYS = {
+    'train': ('model', 'train_dataloader', 'train_cfg', 'optim_wrapper'),
+    'test': ('model', 'test_dataloader', 'test_cfg', 'test_evaluator'),
+    'calibrate': ('model', 'test_dataloader'),
+    'analyze': ('model', 'test_dataloader'),
+}
 
 
-def wrapper_type(config: Config) -> str | None:
-    """``None`` where there are several optimisers, each with a wrapper of its own."""
-    settings = config.optim_wrapper
-    return settings.get('type', 'OptimWrapper') if 'optimizer' in settings else None
+def final_config(
+    source: Config, options: Options, facts: Any, overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """Return the config that a command runs. ``source`` is not changed.
+
+    Args:
+        source: The config as it was loaded.
+        options: The command's flags.
+        facts: What the task found in the data that :func:`apply_options` named.
+        overrides: Values for dotted keys that the checkpoint to be resumed requires.
+    """
+    config = apply_options(source, options)
+    config.merge_from_dict(dict(overrides or {}))
+    task_of(config).apply_facts(config, facts)
+    return config
+
+
+def apply_options(source: Config, options: Options) -> Config:
+    """Return a copy of a config with the options in it. It names the data that is to be read."""
+    config = copy.deepcopy(source)
+    _require(config, options.command, *_REQUIRED_KEYS[options.command])
+    task = task_of(config)
+    for flag in options.task_flags:
+        task.require(flag)
+
+    config.update(task=task.name, launcher=options.launcher, resume=False)
+    config.work_dir = str(_choose_work_dir(source, options))
+    _set_folders_and_splits(config, options.data_root)
+    if options.is_training:
+        _apply_training_options(config, options)
+    else:
+        _apply_scoring_options(config, options, task)
+    task.apply_options(config, options)
+    if not options.is_training:
+        _set_protocol(config, options, task)
+        _set_predictions_dir(config, options, task)
+    return config
+
+
+def _require(config: Config, purpose: str, *keys: str) -> None:
+    if missing := [key for key in keys if config.get(key) is None]:
+        raise InputError(f'{config.filename} lacks {", ".join(missing)}, which {purpose} needs')
+
+
+def _choose_work_dir(source: Config, options: Options) -> Path:
+    """Take the flag, else the folder of the run, else the config's, else ``work_dirs/NAME``."""
+    if options.work_dir:
+        return Path(options.work_dir).expanduser()
+    checkpoint, file = Path(options.checkpoint).expanduser(), Path(source.filename)
+    if options.checkpoint and checkpoint.is_dir():
+        return checkpoint
+    if 'work_dir' not in options.cfg_options and is_saved(source) and last_checkpoint(file.parent):
+        folder = file.parent  # The run may have been moved since it saved this config.
+    else:
+        folder = Path(source.get('work_dir') or f'work_dirs/{file.stem}').expanduser()
+    return folder / 'smoke' if options.smoke else folder
+
+
+def _set_folders_and_splits(config: Config, data_root: str | None) -> None:
+    for phase in ('train', 'val', 'test'):
+        for dataset in datasets_of(config, phase):
+            dataset_class = DATASETS.module_dict.get(type_name(dataset.get('type')))
+            if data_root is not None:
+                if getattr(dataset_class, 'is_generated', False):
+                    raise InputError(
+                        f'{config.filename} generates its data, so it takes no --data-root'
+                    )
+                dataset['data_root'] = data_root
+            # A dataset's own default is the split that tests report, which must not be trained on.
+            if phase != 'test' and getattr(dataset_class, 'has_training_split', False):
+                dataset.setdefault('split', phase)
+
+
+def _apply_training_options(config: Config, options: Options) -> None:
+    set_precision(config, options.amp)
+    if options.smoke:
+        shrink(config)
+    if config.get('load_from') and Path(config.load_from).expanduser().is_dir():
+        config.load_from = find_checkpoint(config.load_from)
+    hooks = _without_guard(config)
+    config.custom_hooks = [*hooks, dict(type='CheckpointGuard', smoke=options.smoke)]
+
+
+def _without_guard(config: Config) -> list[Any]:
+    """Return the custom hooks. A config that a training saved has that training's guard."""
+    return [hook for hook in config.get('custom_hooks') or () if hook['type'] != 'CheckpointGuard']
 
 
 def set_precision(config: Config, amp: bool | None) -> None:
-    """Choose the optimiser's wrapper, which holds the precision; by default, for the hardware."""
-    kind, fast = wrapper_type(config), mixed_precision()
-    if kind == 'OptimWrapper' and (amp or (amp is None and fast is not None)):
-        config.optim_wrapper.update(type='AmpOptimWrapper', **(fast or {}))
+    """Choose the optimiser's wrapper, which sets the precision. By default the hardware decides."""
+    settings, fast_settings = config.optim_wrapper, mixed_precision()
+    # Several optimisers have a wrapper each, and no common type.
+    kind = settings.get('type', 'OptimWrapper') if 'optimizer' in settings else None
+    if kind == 'OptimWrapper' and (amp or (amp is None and fast_settings is not None)):
+        settings.update(type='AmpOptimWrapper', **(fast_settings or {}))
     elif kind == 'AmpOptimWrapper' and amp is False:
-        config.optim_wrapper.type = 'OptimWrapper'
+        settings.type = 'OptimWrapper'
         for key in ('dtype', 'loss_scale', 'use_fsdp'):
-            config.optim_wrapper.pop(key, None)
+            settings.pop(key, None)
     elif amp and kind != 'AmpOptimWrapper':
         raise InputError(f'--amp needs optim_wrapper.type to be OptimWrapper, got {kind!r}')
 
 
-def use_amp(config: Config) -> None:
-    """Test in mixed precision."""
-    config.test_cfg.update(type=config.test_cfg.get('type', 'TestLoop'), fp16=True)
+def _apply_scoring_options(config: Config, options: Options, task: Task) -> None:
+    config.custom_hooks = _without_guard(config)
+    if options.amp:
+        config.test_cfg.update(type=config.test_cfg.get('type', 'TestLoop'), fp16=True)
+    if options.tta:
+        _require(config, '--tta', 'tta_pipeline', 'tta_model')
+        for dataset in datasets_of(config, 'test'):
+            dataset['pipeline'] = config.tta_pipeline
+        config.model = dict(config.tta_model, module=config.model)
+    config.test_domains = choose_domains(config, options, task)
 
 
-def set_protocol(config: Config, domains: Domains, protocol: str | None) -> str:
-    """Give the datasets and the metrics one protocol, by default the config's, and return it."""
-    metrics = [m for m in nodes(config.test_evaluator) if m.get('type') in _METRICS_WITH_PROTOCOLS]
-    parts = metrics + [part for part in nodes(domains) if str(part.get('type')).lower() in BY_NAME]
-    stated = (part['protocol'] for part in parts if 'protocol' in part)
-    protocol = protocol or next(stated, 'standard')
-    if protocol != 'standard' and not metrics:
+def _task_metrics(config: Config, task: Task) -> list[Any]:
+    metrics = nodes(config.get('test_evaluator'))
+    return [metric for metric in metrics if metric.get('type') in task.metric_types]
+
+
+def _set_protocol(config: Config, options: Options, task: Task) -> None:
+    """Give the datasets and the metrics one protocol, which by default is the config's."""
+    config.protocol = 'standard'
+    if '--protocol' not in task.features:
+        return
+    metrics = _task_metrics(config, task)
+    datasets = datasets_in(config.test_domains)
+    parts = metrics + [
+        part for part in datasets if type_name(part['type']).lower() in task.datasets
+    ]
+    stated = [part['protocol'] for part in parts if 'protocol' in part]
+    config.protocol = options.protocol or next(iter(stated), 'standard')
+    if config.protocol != 'standard' and options.command == 'test' and not metrics:
         raise InputError(
-            "the paper's stereo code is not published, so it has no protocol"
-            if task_of(config.model) == 'stereo'
-            else '--protocol needs a HierarchyMetric in test_evaluator: add --hierarchy'
+            f'--protocol needs a {task.metric_types[0]} in test_evaluator: add one, or give '
+            '--hierarchy'
         )
     for part in parts:
-        part['protocol'] = protocol
-    return protocol
+        part['protocol'] = config.protocol
 
 
-def use_tta(config: Config) -> None:
-    require(config, '--tta', 'tta_pipeline', 'tta_model')
-    for dataset in datasets_of(config, 'test'):
-        dataset['pipeline'] = config.tta_pipeline
-    config.model = dict(config.tta_model, module=config.model)
-
-
-def save_predictions(config: Config, folder: str) -> None:
-    """Have one of the metrics write the predictions."""
-    stock = [node for node in nodes(config.test_evaluator) if 'Metric' in str(node.get('type'))]
-    for metric in (hierarchy_metrics(config) or stock)[:1]:
-        metric.update(output_dir=folder, keep_results=True)
-
-
-def draw_pictures(config: Config, folder: str | None, show: bool, wait_time: float) -> None:
-    add_hook(config, type='PictureHook', folder=folder, show=show, wait_time=wait_time)
+def _set_predictions_dir(config: Config, options: Options, task: Task) -> None:
+    """Have one metric write the predictions. That is the task's own, if the config has it."""
+    if options.predictions_dir:
+        parts = nodes(config.test_evaluator)
+        others = [part for part in parts if 'Metric' in type_name(part.get('type'))]
+        for metric in (_task_metrics(config, task) or others)[:1]:
+            metric.update(output_dir=options.predictions_dir, keep_results=True)

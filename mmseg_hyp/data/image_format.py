@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from mmseg_hyp.data.images import Header, Raster, read_header, read_image, verify_8_bit
 from mmseg_hyp.errors import InputError, some
@@ -222,15 +223,15 @@ class ImageFormat:
             pixels = pixels.repeat(self.bands, axis=2)
         if not self.low:
             return (pixels >> 8).astype(np.uint8) if pixels.dtype == np.uint16 else pixels
-
-        low, high = np.array(self.low, np.float32), np.array(self.high, np.float32)
-        floor, ceiling = self.limits
         with np.errstate(over='ignore'):
-            values = pixels.astype(np.float32)
-        np.clip(values, floor.astype(np.float32), ceiling.astype(np.float32), out=values)
-        values -= low
-        values *= 255 / (high - low)
-        return np.nan_to_num(values, copy=False)
+            return self.scale(torch.from_numpy(pixels.astype(np.float32))).numpy()
+
+    def scale(self, values: torch.Tensor) -> torch.Tensor:
+        """Map float32 values (..., bands) from their range to 0 to 255. ONNX files run this too."""
+        low, high = torch.tensor(self.low), torch.tensor(self.high)
+        floor, ceiling = (torch.tensor(limit.tolist()) for limit in self.limits)
+        clipped = torch.where(values.isnan(), low, values).clamp(floor, ceiling)
+        return (clipped - low) * (255 / (high - low))
 
     def read(self, path: Path, upright: bool = True) -> np.ndarray:
         """Decode a file and :meth:`convert` it, or refuse it by name."""

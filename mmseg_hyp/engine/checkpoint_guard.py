@@ -18,42 +18,38 @@ from mmseg_hyp.errors import InputError
 
 @HOOKS.register_module()
 class CheckpointGuard(Hook):
-    """Checks a checkpoint that is tested or resumed, where MMEngine would only warn.
+    """Checks a checkpoint that a training resumes or starts from, where MMEngine would only warn.
 
-    A checkpoint that merely starts a training (``load_from``) may leave part of the model new.
+    It also stores the model's description in every checkpoint, and moves the checkpoints of an
+    earlier run out of the work directory.
 
     Args:
-        testing: The run is a test.
-        smoke: The run is a smoke run, which a real one must not resume.
+        smoke: Whether the run is a smoke run, which a real one must not resume.
 
     Attributes:
-        spec: JSON that describes the model, for every checkpoint that is saved.
-        loaded: What this package stored in the checkpoint that was loaded.
+        model_spec: The JSON of a ``ModelSpec``.
     """
 
     priority = 'HIGH'
 
-    def __init__(self, testing: bool = False, smoke: bool = False) -> None:
-        self.testing, self.smoke = testing, smoke
-        self.spec: str | None = None
-        self.loaded: dict[str, Any] = {}
+    def __init__(self, smoke: bool = False) -> None:
+        self.smoke = smoke
+        self.model_spec: str | None = None
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        checkpoint['meta']['mmseg_hyp'] = new_metadata(smoke=self.smoke, card=self.spec)
+        checkpoint['meta']['mmseg_hyp'] = new_metadata(smoke=self.smoke, model_spec=self.model_spec)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self.loaded = metadata_of(checkpoint)
-        model = unwrapped(runner.model)
-        if self.testing:
-            require_fit(model, checkpoint, _classes(runner.test_dataloader))
-        elif runner._resume:
+        metadata_of(checkpoint)  # This refuses a newer format.
+        if runner._resume:
             self._require_resumable(checkpoint)
-            require_fit(model, checkpoint, _classes(runner.train_dataloader), testing=False)
+            classes = _classes(runner.train_dataloader)
+            require_fit(unwrapped(runner.model), checkpoint, classes, testing=False)
         else:
             check_load_from(runner, checkpoint)
 
     def _require_resumable(self, checkpoint: dict[str, Any]) -> None:
-        if self.loaded.get('smoke', False) != self.smoke:
+        if metadata_of(checkpoint).get('smoke', False) != self.smoke:
             raise InputError('a smoke run and a real one cannot resume each other: drop --resume')
         if 'optimizer' not in checkpoint:
             raise InputError(
@@ -89,7 +85,7 @@ def _prepare_folders(runner: Runner) -> None:
     start = {'iter': runner.iter, 'epoch': runner.epoch}
     stores = (hook.out_dir for hook in runner.hooks if isinstance(hook, CheckpointHook))
     for folder in (work_dir, *(Path(store, work_dir.name) for store in stores if store)):
-        for leftover in folder.glob('.*.pth.*.partial'):  # from a kill during a save
+        for leftover in folder.glob('.*.pth.*.partial'):  # A kill during a save leaves these.
             leftover.unlink()
         if earlier := move_earlier_run(folder, Path(runner.cfg.filename or '').name, start):
             runner.logger.warning(f'The checkpoints of an earlier run were moved to {earlier}')

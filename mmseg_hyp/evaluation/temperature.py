@@ -18,14 +18,17 @@ from mmseg_hyp.evaluation.chunks import Logits, PixelChunk, labelled_chunks
 from mmseg_hyp.evaluation.scores import score_levels
 from mmseg_hyp.evaluation.statistics import Counter
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.ops.resizing import Resized, chunk_length, slices
 
+#: Logits in a sample, at most. That is 128 MB, or 1.3 million pixels under Cityscapes' tree.
+SAMPLED_LOGITS = 1 << 25
 #: The temperature is sought between this and its inverse.
 _HOTTEST = 100
 
 
 @dataclass(frozen=True)
-class Sample:
+class LogitSample:
     """Logits (P, K) and the true index of each row.
 
     Attributes:
@@ -38,26 +41,36 @@ class Sample:
     hierarchy: Hierarchy | None = None
     normalisation: str = 'softmax'
 
-    def _runs(self) -> Iterator[slice]:
+    @staticmethod
+    def drawn_from(reservoir: Reservoir) -> tuple[Tensor, Tensor]:
+        """Return the logits and the labels that a reservoir holds, or refuse unusable ones."""
+        if not reservoir.rows():
+            raise InputError('the dataset has no labels')
+        logits, labels = reservoir.rows()
+        if not logits.isfinite().all():
+            raise InputError('the model gave NaN or infinite logits')
+        return logits, labels
+
+    def _row_slices(self) -> Iterator[slice]:
         return slices(len(self.labels), chunk_length(self.logits.shape[1], self.logits.device))
 
     def total_nll(self, temperature: float) -> float:
         leaves = self.logits[:, : self.hierarchy.sizes[0]] if self.hierarchy else self.logits
         total = 0.0
-        for run in self._runs():
+        for rows in self._row_slices():
             log_probs = rbc.log_normalise(
-                leaves[run] / temperature, self.normalisation, validate_args=False
+                leaves[rows] / temperature, self.normalisation, validate_args=False
             )
             total += (
-                rbc.nll(log_probs, self.labels[run], validate_args=False)
+                rbc.nll(log_probs, self.labels[rows], validate_args=False)
                 .sum(dtype=torch.float64)
                 .item()
             )
         return total
 
     def chunks(self, temperature: float) -> Iterator[PixelChunk]:
-        for run in self._runs():
-            logits, labels = (self.logits[run] / temperature).T.contiguous(), self.labels[run]
+        for rows in self._row_slices():
+            logits, labels = (self.logits[rows] / temperature).T.contiguous(), self.labels[rows]
             if tree := self.hierarchy:
                 image = Logits(Resized(logits.unsqueeze(1)), tree, len(logits) > tree.sizes[0])
                 yield from labelled_chunks(image, labels.unsqueeze(0), ignore_index=-1)
@@ -66,26 +79,26 @@ class Sample:
                 yield PixelChunk(probs, probs, [labels])
 
     def scores(self, temperature: float, unlabelled: Sequence[str] = ()) -> list[dict[str, float]]:
-        """For each level: NLL in nats, and ECE and cwECE in percent."""
+        """Return the NLL in nats, and ECE and cwECE in percent, for each level."""
         tree = self.hierarchy or Hierarchy.flat(map(str, range(self.logits.shape[1])))
         counter, costs = Counter(tree.sizes), torch.zeros(len(tree.sizes), dtype=torch.float64)
-        for tile in self.chunks(temperature):
-            for level, probs in enumerate(tile.probabilities):
-                true = probs.gather(0, tile.truth[level].unsqueeze(0))
+        for chunk in self.chunks(temperature):
+            for level, probs in enumerate(chunk.probabilities):
+                true = probs.gather(0, chunk.truth[level].unsqueeze(0))
                 costs[level] -= true.clamp_min(torch.finfo().tiny).log().sum(dtype=torch.float64)
-            counter.add(tile)
+            counter.add(chunk)
         levels = score_levels(counter.statistics(), tree, unlabelled).values()
         return [
             {
                 'NLL': cost / len(self.labels),
-                **{key: own['metrics'][key] for key in ('ECE', 'cwECE')},
+                **{key: level['metrics'][key] for key in ('ECE', 'cwECE')},
             }
-            for cost, own in zip(costs.tolist(), levels, strict=True)
+            for cost, level in zip(costs.tolist(), levels, strict=True)
         ]
 
 
-def fit_temperature(samples: Mapping[str, Sample]) -> float:
-    """The one temperature that gives all the samples their least negative log-likelihood."""
+def fit_temperature(samples: Mapping[str, LogitSample]) -> float:
+    """Find the one temperature that gives all the samples their least negative log-likelihood."""
 
     def loss(log_temperature: float) -> float:
         return sum(sample.total_nll(math.exp(log_temperature)) for sample in samples.values())

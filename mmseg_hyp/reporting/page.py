@@ -15,10 +15,12 @@ from mmseg_hyp.reporting.results import (
     Run,
     best_score,
     caveats,
+    declared_scores,
     domain_names,
     level_names,
     metric_keys,
     protocol_note,
+    short_name,
     units_note,
 )
 
@@ -41,6 +43,8 @@ def render_page(runs: Sequence[Run]) -> str:
         chart_frame=_chart_frame,
         confusion=_confusion,
         reliability=_reliability,
+        class_scores_shown=[name for name in summary.class_columns(runs) if name != 'pixels'],
+        reliability_scores=_reliability_scores(runs),
         remarks_on=summary.remarks_on,
         picture=_picture,
         fewest_pixels=_FEWEST_PIXELS,
@@ -59,11 +63,17 @@ def render_page(runs: Sequence[Run]) -> str:
         protocol=protocol_note(runs),
         units=units_note(runs),
         caveats=caveats(runs),
+        declared={short_name(key): score for key, score in declared_scores(runs).items()},
     )
 
 
+def _reliability_scores(runs: Sequence[Run]) -> set[str]:
+    scores = declared_scores(runs).items()
+    return {short_name(key) for key, score in scores if score.get('summarises_reliability')}
+
+
 def _columns(runs: Sequence[Run]) -> dict[str, list[str]]:
-    """The metric keys under each level or parameter, and under '' those that have none."""
+    """Return the metric keys under each level or parameter, and under '' those that have none."""
     columns: dict[str, list[str]] = {level: [] for level in level_names(runs)}
     for key in metric_keys(runs):
         columns.setdefault(key.rpartition('/')[0].rpartition('/')[2], []).append(key)
@@ -89,7 +99,7 @@ def _curves_of(runs: Sequence[Run], domain: str) -> dict[str, list[tuple[Run, di
 
 
 def _chart_frame(curves: list[dict[str, Any]]) -> dict[str, list[float]]:
-    """Round ticks that span every point, for each axis."""
+    """Choose round ticks that span every point, for each axis."""
     heights = [y for curve in curves for values in curve['series'].values() for y in values]
     bottom = 0 if curves[0].get('from_zero', True) else min(heights)
     spans = {'x': (0, max(max(curve['x']) for curve in curves)), 'y': (bottom, max(heights))}
@@ -113,7 +123,7 @@ def _confusion(level: dict[str, Any]) -> dict[str, Any]:
 
 
 def _reliability(level: dict[str, Any]) -> list[dict[str, float]]:
-    """Each occupied bin's start, width, share of pixels, mean confidence and accuracy (0 to 1)."""
+    """Describe each occupied bin: its start, width, share of pixels, confidence and accuracy."""
     bins = level['reliability']
     count, total = len(bins['pixels']), sum(bins['pixels'])
     rows = zip(bins['pixels'], bins['confidence_sum'], bins['hits'], strict=True)
@@ -131,7 +141,7 @@ def _reliability(level: dict[str, Any]) -> list[dict[str, float]]:
 
 
 def _picture(run: Run, name: str) -> str | None:
-    """A picture as a data URI, if it is still there.
+    """Return a picture as a data URI, if it is still there.
 
     Its path starts at the work directory, which holds the results file or that file's folder. A
     results file from elsewhere cannot pull other files into the page.

@@ -20,15 +20,14 @@ from mmseg_hyp.reporting.results import (
     Run,
     best_score,
     caveats,
+    declared_scores,
     domain_names,
     level_names,
     metric_keys,
     protocol_note,
+    short_name,
     units_note,
 )
-
-CALIBRATION = ('cwECE_top1', 'cwECE')
-ACCURACY = ('mIoU', 'mAcc', 'aAcc')
 
 
 @dataclass(frozen=True)
@@ -41,21 +40,28 @@ class _Table:
     blocks: dict[str, dict[str, list[tuple[str, bool]]]]
 
 
+def _headings(runs: Sequence[Run]) -> dict[str, dict[str, tuple[str, ...]]]:
+    """Return each table's title with its scores' keys, and the two headings of each key."""
+    if not level_names(runs):
+        return {
+            'Scores': {key: (key.rpartition('/')[0], short_name(key)) for key in metric_keys(runs)}
+        }
+    names_by_table: dict[str, dict[str, None]] = {}
+    for key, score in declared_scores(runs).items():
+        if score.get('table'):
+            names_by_table.setdefault(score['table'], {})[short_name(key)] = None
+    return {
+        title: {
+            f'{level}/{name}': (f'Level {level[1:]}', name)
+            for level, name in itertools.product(level_names(runs), names)
+        }
+        for title, names in names_by_table.items()
+    }
+
+
 def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
     networks = list(dict.fromkeys(run.network for run in runs))
-    # Each table's metric keys, with their two headings.
-    tables = {
-        title: {
-            f'{level}/{measure}': (f'Level {level[1:]}', measure)
-            for level, measure in itertools.product(level_names(runs), measures)
-        }
-        for title, measures in (('Calibration error', CALIBRATION), ('Accuracy', ACCURACY))
-    }
-    if not level_names(runs):
-        tables = {'Scores': {key: key.rpartition('/')[::2] for key in metric_keys(runs)}}
-    for title, headings in tables.items():
-        if headings.keys().isdisjoint(metric_keys(runs)):
-            continue
+    for title, headings in _headings(runs).items():
         columns = list(itertools.product(headings, networks))
         blocks = {}
         for domain in domain_names(runs):
@@ -92,7 +98,11 @@ def _rows(
 def markdown_tables(runs: Sequence[Run]) -> str:
     parts = []
     for table in _tables(runs):
-        header = ['Dataset', 'Method', *(markdown_text(' '.join(own)) for own in table.columns)]
+        header = [
+            'Dataset',
+            'Method',
+            *(markdown_text(' '.join(column)) for column in table.columns),
+        ]
         rows = (cells for _, cells in _rows(table, markdown_text, '**%s**'))
         parts += [markdown_text(table.caption), '', markdown_table(header, rows, 2)]
     return '\n'.join(parts)
@@ -108,6 +118,8 @@ def latex_tables(runs: Sequence[Run]) -> str:
                 cells.append(rf'\multicolumn{{{len(list(group))}}}{{c}}{{{latex_text(names[-1])}}}')
             head.append(latex_row(cells))
         for first, cells in _rows(table, latex_text, r'\textbf{%s}'):
-            body += [r'\midrule'] * first + [latex_row(cells)]
+            if first:
+                body.append(r'\midrule')
+            body.append(latex_row(cells))
         parts.append(latex_table(table.caption, len(table.columns), head, body))
     return '\n'.join(parts)

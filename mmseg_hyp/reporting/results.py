@@ -1,20 +1,22 @@
 """``results.json``: reading, writing, and naming the runs of a comparison."""
 
+import dataclasses
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.reporting.migrations import migrate_results
+from mmseg_hyp.task import Score
 from mmseg_hyp.utils.files import write_text
 
 FILE_NAME = 'results.json'
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: The paper's names for the models that our config files start with.
 _METHODS = {'flat_hyp': 'Flat-Hyp', 'flat_euc': 'Flat-Euc', 'hssn': 'HSSN'}
-_UNITS = {'CRPS': 'times 100, and CRPS in bins', 'EPE': 'times 100, and EPE in pixels'}
 _MARKS = {'smoke': 'smoke run', 'tta': 'TTA', 'amp': 'mixed precision', 'calibration': 'calibrated'}
 
 
@@ -43,6 +45,22 @@ class Run:
         return self.results['domains']
 
 
+def describe_scores(scores: Sequence[Score], domains: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the declaration of each score that the domains have, by its full key."""
+    keys = dict.fromkeys(key for entry in domains.values() for key in entry['metrics'])
+    described = {}
+    for score in scores:
+        fields = dataclasses.asdict(score)
+        del fields['name']
+        described.update({key: fields for key in keys if short_name(key) == score.name})
+    return described
+
+
+def short_name(key: str) -> str:
+    """Return the last part of a score's key, without its level, parameter or prefix."""
+    return key.rpartition('/')[2]
+
+
 def save(results: dict[str, Any], folder: Path) -> None:
     write_text(folder / FILE_NAME, json.dumps(results, indent=1, default=float))
 
@@ -66,6 +84,7 @@ def load(path: Path) -> dict[str, Any]:
             f'{path} has format {results["format_version"]}, and this mmseg_hyp reads up to '
             f'{FORMAT_VERSION}: upgrade it'
         )
+    migrate_results(results)
     return results
 
 
@@ -87,17 +106,12 @@ def load_runs(arguments: Sequence[str | Path]) -> list[Run]:
         loaded.append((method, network, results, path))
 
     mixed = len({results['protocol'] for _, _, results, _ in loaded}) > 1
-    methods = [method + _marks(results, mixed) for method, _, results, _ in loaded]
-    names = [(method, run[1]) for method, run in zip(methods, loaded, strict=True)]
-    return [
-        Run(
-            method + f' ({path})' * (names.count((method, network)) > 1),
-            network,
-            results,
-            path.parent,
-        )
-        for method, (_, network, results, path) in zip(methods, loaded, strict=True)
-    ]
+    names = [(method + _marks(results, mixed), network) for method, network, results, _ in loaded]
+    runs = []
+    for (method, network), (_, _, results, path) in zip(names, loaded, strict=True):
+        label = f'{method} ({path})' if names.count((method, network)) > 1 else method
+        runs.append(Run(label, network, results, path.parent))
+    return runs
 
 
 def _default_label(results: dict[str, Any]) -> tuple[str, str, str]:
@@ -112,40 +126,56 @@ def _marks(results: dict[str, Any], with_protocol: bool) -> str:
     marks = [mark for key, mark in _MARKS.items() if results.get(key)]
     if results.get('ensemble'):
         marks.append(f'ensemble of {1 + len(results["ensemble"])}')
-    marks += [f'{results["protocol"]} protocol'] * with_protocol
+    if with_protocol:
+        marks.append(f'{results["protocol"]} protocol')
     return f' ({", ".join(marks)})' if marks else ''
 
 
 def protocol_note(runs: Sequence[Run]) -> str:
-    """Such as ``'standard protocol'``."""
+    """Name the runs' protocols, as in ``'standard protocol'``."""
     return ' and '.join(dict.fromkeys(run.results['protocol'] for run in runs)) + ' protocol'
 
 
+def declared_scores(runs: Sequence[Run]) -> dict[str, dict[str, Any]]:
+    """Return the label, unit and direction of each score that any run declares, by its key."""
+    return {key: score for run in runs for key, score in run.results.get('scores', {}).items()}
+
+
 def units_note(runs: Sequence[Run]) -> str:
-    """Such as ``'in percent'``."""
-    keys = ' '.join(metric_keys(runs))
-    return next((note for key, note in _UNITS.items() if key in keys), 'in percent')
+    """Name the scores' units, as in ``'in percent, and EPE in pixels'``."""
+    names_by_unit: dict[str, list[str]] = {}
+    for key, score in declared_scores(runs).items():
+        names = names_by_unit.setdefault(score['unit'], [])
+        if short_name(key) not in names:
+            names.append(short_name(key))
+    if not names_by_unit:
+        return 'in the units of their metric'
+    usual = max(names_by_unit, key=lambda unit: len(names_by_unit[unit]))
+    others = [
+        f'{", ".join(names)} in {unit}' for unit, names in names_by_unit.items() if unit != usual
+    ]
+    return ', and '.join([f'in {usual}', *others])
 
 
 def metric_keys(runs: Sequence[Run]) -> list[str]:
-    """Every score of any run and domain."""
+    """Return every score of any run and domain."""
     entries = (entry for run in runs for entry in run.domains.values())
     return list(dict.fromkeys(key for entry in entries for key in entry['metrics']))
 
 
 def domain_names(runs: Sequence[Run]) -> list[str]:
-    """Every domain of any run, in the order of first appearance."""
+    """Return every domain of any run, in the order of first appearance."""
     return list(dict.fromkeys(name for run in runs for name in run.domains))
 
 
 def level_names(runs: Sequence[Run]) -> list[str]:
-    """Every level of any run, the highest first, as in the paper."""
+    """Return every level of any run, the highest first, as in the paper."""
     levels = {int(found[1]) for key in metric_keys(runs) if (found := re.search(r'\bL(\d+)/', key))}
     return [f'L{level}' for level in sorted(levels, reverse=True)]
 
 
 def differences(runs: Sequence[Run], domain: str) -> list[str]:
-    """What keeps the runs' scores on a domain from being ranked against each other."""
+    """List what keeps the runs' scores on a domain from being ranked against each other."""
     conditions = [
         {
             'protocols': run.results['protocol'],
@@ -164,14 +194,19 @@ def differences(runs: Sequence[Run], domain: str) -> list[str]:
 def best_score(
     runs: Sequence[Run], domain: str, key: str, scores: Sequence[float | None]
 ) -> float | None:
-    """The best of some of the runs' scores; of fewer than two, or of unlike runs, none is."""
+    """Return the best of some runs' scores, if there are several and they can be compared.
+
+    A score whose direction no run declares is not ranked.
+    """
     known = [score for score in scores if score is not None]
-    choose = min if re.search('ECE|AUSE|CRPS|PE$|D1$', key) else max
-    return choose(known) if len(known) > 1 and not differences(runs, domain) else None
+    declared = declared_scores(runs).get(key)
+    if len(known) < 2 or not declared or differences(runs, domain):
+        return None
+    return max(known) if declared['higher_is_better'] else min(known)
 
 
 def caveats(runs: Sequence[Run]) -> list[str]:
-    """Sentences that belong beside any table of these runs."""
+    """Return the sentences that belong beside any table of these runs."""
     unfinished = [
         f'{run.name} has not finished {", ".join(run.results["pending"])}: run its test again.'
         for run in runs
@@ -188,5 +223,5 @@ def caveats(runs: Sequence[Run]) -> list[str]:
 
 
 def slug(name: str) -> str:
-    """A domain's name as a file name."""
+    """Turn a domain's name into a file name."""
     return re.sub(r'[^\w-]', '_', name)

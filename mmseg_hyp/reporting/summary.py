@@ -17,7 +17,7 @@ from mmseg_hyp.utils.tables import text_table
 
 
 def terminal_summary(runs: Sequence[Run]) -> str:
-    """One row for each domain, run and level, and then what each domain left out."""
+    """Lay out one row for each domain, run and level, and then what each domain left out."""
     rows: list[tuple[list[Any], dict[str, float]]] = []
     remarks: dict[str, None] = {}
     several = len(runs) > 1
@@ -30,13 +30,15 @@ def terminal_summary(runs: Sequence[Run]) -> str:
                 level = level or ('other metric' if 'levels' in entry else '')
                 by_level.setdefault(level, {})[measure] = value
             for level, scores in by_level.items():
-                rows.append(([domain, *[run.name] * several, entry['images'], level], scores))
+                names = [domain, run.name] if several else [domain]
+                rows.append(([*names, entry['images'], level], scores))
             owner = f'{domain}, {run.name}' if several else domain
             remarks.update(dict.fromkeys(f'{owner}: {remark}' for remark in remarks_on(entry)))
 
     measures = list(dict.fromkeys(measure for _, scores in rows for measure in scores))
+    headings = ['domain', 'run'] if several else ['domain']
     table = text_table(
-        ['domain', *['run'] * several, 'images', 'level' if level_names(runs) else 'of', *measures],
+        [*headings, 'images', 'level' if level_names(runs) else 'of', *measures],
         ([*head, *map(scores.get, measures)] for head, scores in rows),
     )
     title = (
@@ -71,7 +73,7 @@ def remarks_on(entry: dict[str, Any]) -> Iterator[str]:
 
 
 def domain_csv(runs: Sequence[Run]) -> str:
-    """One row for each run and domain, unrounded."""
+    """Write one row for each run and domain, unrounded."""
     entries = [(run, *item) for run in runs for item in run.domains.items()]
     keys = metric_keys(runs)
     return csv_text(
@@ -89,23 +91,23 @@ def domain_csv(runs: Sequence[Run]) -> str:
     )
 
 
+def class_columns(runs: Sequence[Run]) -> list[str]:
+    """Return the names of everything that any run has for each class."""
+    entries = [entry for run in runs for entry in run.domains.values()]
+    levels = [level for entry in entries for level in entry.get('levels', {}).values()]
+    return list(dict.fromkeys(name for level in levels for name in level['per_class']))
+
+
 def class_csv(runs: Sequence[Run]) -> str:
-    """One row for each run, domain, level and class. An empty cell stayed out of its mean."""
-    columns = ['pixels', 'IoU', 'Acc', 'cwECE', 'cwECE_top1']
-    return csv_text(
-        ['run', 'protocol', 'domain', 'level', 'class', *columns],
-        (
-            [run.name, run.results['protocol'], domain, name, *row]
-            for run in runs
-            for domain, entry in run.domains.items()
-            for name, level in entry.get('levels', {}).items()
-            for row in zip(
-                level['classes'],
-                *(
-                    level['per_class'].get(column, [None] * len(level['classes']))
-                    for column in columns
-                ),
-                strict=True,
-            )
-        ),
-    )
+    """Write one row for each run, domain, level and class. An empty cell is not in its mean."""
+    columns, rows = class_columns(runs), []
+    for run in runs:
+        for domain, entry in run.domains.items():
+            for level_name, level in entry.get('levels', {}).items():
+                values = level['per_class']
+                for index, name in enumerate(level['classes']):
+                    cells = [values[key][index] if key in values else None for key in columns]
+                    rows.append(
+                        [run.name, run.results['protocol'], domain, level_name, name, *cells]
+                    )
+    return csv_text(['run', 'protocol', 'domain', 'level', 'class', *columns], rows)

@@ -1,15 +1,13 @@
-"""Where the configs are, and what their nested settings hold."""
+"""Finding the shipped configs, and the parts of nested settings."""
 
 import copy
 from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
-_TASKS = {'HorizonHead': 'horizon', 'DisparityHead': 'stereo'}
-
 
 def shipped_configs() -> Path:
-    """The folder of our own configs: inside the package in a wheel, beside it in a checkout."""
+    """Return the folder of our own configs: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / 'configs' if (package / 'configs').is_dir() else package.parent / 'configs'
 
@@ -25,17 +23,30 @@ def nodes(settings: Any) -> Iterator[MutableMapping[str, Any]]:
 
 
 def datasets_in(settings: Any) -> list[MutableMapping[str, Any]]:
-    """The datasets inside nested settings, without their wrappers."""
+    """Return the datasets inside nested settings, without their wrappers."""
     return [node for node in nodes(settings) if 'pipeline' in node]
 
 
+def datasets_of(config: Mapping[str, Any], phase: str) -> list[MutableMapping[str, Any]]:
+    """Return the settings of the datasets behind one data loader, without their wrappers."""
+    dataset = (config.get(f'{phase}_dataloader') or {}).get('dataset')
+    if not dataset:
+        return []
+    return datasets_in(dataset) or [dataset]
+
+
+def dataset_name(settings: Mapping[str, Any]) -> str:
+    """Return the name that a dataset's type has on the command line and in results."""
+    return type_name(settings['type']).removesuffix('Dataset').lower()
+
+
 def type_name(kind: Any) -> str:
-    """A config gives a type by its name, or as the class itself."""
+    """Return the name of a type, which a config gives as a name or as the class itself."""
     return getattr(kind, '__name__', str(kind))
 
 
 def model_of(config: Mapping[str, Any]) -> Any:
-    """A copy of the model's settings, completed as a Runner would, that fetches no weights."""
+    """Copy a model's settings, completed as a Runner would, so that they fetch no weights."""
     model = copy.deepcopy(config['model'])
     if config.get('data_preprocessor'):
         model.setdefault('data_preprocessor', dict(config['data_preprocessor']))
@@ -44,14 +55,8 @@ def model_of(config: Mapping[str, Any]) -> Any:
     return model
 
 
-def task_of(model: Mapping[str, Any]) -> str:
-    """``'horizon'``, ``'stereo'`` or ``'segmentation'``, from a model's settings."""
-    kinds = {part.get('type') for part in nodes(model)}
-    return next((task for head, task in _TASKS.items() if head in kinds), 'segmentation')
-
-
 def forget_pretrained(part: MutableMapping[str, Any]) -> None:
     """Keep one part of a model from fetching the weights that its ``pretrained`` names."""
     part.pop('pretrained', None)
-    if part.get('type') == 'TIMMBackbone':  # it fetches them by default
+    if part.get('type') == 'TIMMBackbone':  # It fetches them by default.
         part['pretrained'] = False

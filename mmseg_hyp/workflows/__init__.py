@@ -1,3 +1,3 @@
-"""What each command does, from top to bottom."""
+"""What each command does. Every module reads from top to bottom."""
 
 import mmseg_hyp.plugin  # noqa: F401

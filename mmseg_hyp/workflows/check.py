@@ -1,4 +1,4 @@
-"""Everything that there is to say about a dataset's folder."""
+"""Checking one split of a segmentation dataset, for ``check_dataset``."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,22 @@ from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.data.label_tables import IGNORED
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.task import get_task
 from mmseg_hyp.tasks.segmentation.checks import convention_faults, format_faults
 
 
 @dataclass(frozen=True)
 class Survey:
-    """``layout`` is '' if none was recognised. ``pixels`` has each class, and ``'ignored'``."""
+    """What a split holds.
+
+    Attributes:
+        layout: The layout that was recognised, or '' if none was.
+        split: The split that was read.
+        images: The number of usable images.
+        pixels: The pixels of each class, and of ``'ignored'``.
+        problems: Every fault, and every file that is left out.
+        notes: What was decided on the user's behalf.
+    """
 
     layout: str
     split: str
@@ -32,13 +42,13 @@ def survey(
 ) -> Survey:
     """Count what is usable in a dataset, given as ``NAME[/SUBSET]``, and list what is not."""
     name, _, subset = name.partition('/')
-    kind = dataset_class(name)
+    kind = dataset_class(name, get_task('segmentation'))
     classes = kind.METAINFO.get('classes', ())
     if hierarchy and name.lower() != 'folder':
         raise InputError('--hierarchy is for the dataset called folder')
-    own = {'default_hierarchy': hierarchy} if hierarchy else {}
+    settings = {'default_hierarchy': hierarchy} if hierarchy else {}
     try:
-        dataset = kind(folder, split, protocol, subset, **own)
+        dataset = kind(folder, split, protocol, subset, **settings)
         if hierarchy:
             Hierarchy.load(hierarchy).for_classes(dataset.metainfo['classes'])
     except (InputError, FileNotFoundError) as error:

@@ -85,7 +85,7 @@ def convert(kind: str | None, source: str, out: Path, feature_map: str | None = 
         raise InputError(f'{source} is not a {kind} release. Keys {"; ".join(found)}')
 
     classes = {} if kind == 'cdn' else CityscapesDataset.METAINFO
-    metadata = new_metadata(card=ModelSpec.of(config.to_dict(), classes).to_json())
+    metadata = new_metadata(model_spec=ModelSpec.from_config(config.to_dict(), classes).to_json())
     meta = {'dataset_meta': classes, 'mmseg_hyp': metadata}
     stream = io.BytesIO()
     torch.save({'meta': meta, 'state_dict': weights}, stream)
@@ -118,12 +118,16 @@ def _segmentor(kind: str, weights: Mapping[str, Tensor]) -> tuple[Config, dict[s
     cascade = any(name.startswith('decode_head.1.') for name in weights)
     network = 'ocrnet_hr48' if cascade else 'deeplabv3plus_r101'
     config = load_config(shipped_configs() / f'{kind}_{network}.py')
-    config.model.backbone.update(init_cfg=None, **({} if cascade else {'type': 'ResNetV1d'}))
+    config.model.backbone.init_cfg = None
+    if not cascade:
+        config.model.backbone.type = 'ResNetV1d'
 
-    classifier = f'decode_head.{"1." * cascade}conv_seg.'
+    classifier = 'decode_head.1.conv_seg.' if cascade else 'decode_head.conv_seg.'
     unused = [r'^ball\.', r'\.step$', r'^(normals|offsets)$']
-    unused += [] if kind == 'hssn' else [r'\.proj_head\.']
-    unused += [f'^{re.escape(classifier)}'] if kind == 'flat_hyp' else []
+    if kind != 'hssn':
+        unused.append(r'\.proj_head\.')
+    if kind == 'flat_hyp':
+        unused.append(f'^{re.escape(classifier)}')
     kept = {key: value for key, value in weights.items() if not re.search('|'.join(unused), key)}
     if kind == 'flat_hyp' and {'offsets', 'normals'} <= weights.keys():
         offsets, normals = weights['offsets'].detach(), weights['normals'].detach()

@@ -1,14 +1,15 @@
-"""Generate, train, test, report."""
+"""The demo: drawing synthetic scenes, training a small model on them, and testing it."""
 
 import warnings
 from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import Hook
-from mmengine.runner import Runner, find_latest_checkpoint
+from mmengine.runner import Runner
 from tqdm import tqdm
 
 from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.config.options import Options
 from mmseg_hyp.tasks.segmentation.scenes import WEATHER, write_scenes
 from mmseg_hyp.utils.settings import shipped_configs
 from mmseg_hyp.workflows.test import test
@@ -43,16 +44,18 @@ def run_demo(work_dir: Path, options: dict[str, Any] | None = None) -> None:
     for weather in WEATHER:
         write_scenes(data / weather, 'val', _TEST_SEEDS, weather)
 
-    settings = {'work_dir': str(work_dir), 'log_level': 'ERROR', **(options or {})}
-    path = shipped_configs() / 'synthetic' / 'flat_hyp_tiny.py'
+    settings: dict[str, Any] = {'work_dir': str(work_dir), 'log_level': 'ERROR', **(options or {})}
+    path = str(shipped_configs() / 'synthetic' / 'flat_hyp_tiny.py')
     print('2/3 Training a small Flat-Hyp model on the clear ones', flush=True)
-    config = load_config(path, settings, str(data / 'clear'))
-    train(config, hooks=[ProgressBarHook()])
+    train(
+        Options('train', path, cfg_options=settings, data_root=str(data / 'clear')),
+        [ProgressBarHook()],
+    )
 
     print('3/3 Testing on unseen synthetic scenes: clear, in fog and at night', flush=True)
-    config = load_config(path, settings)
-    domains = {
-        f'synthetic {weather}': dict(config.test_dataloader.dataset, data_root=str(data / weather))
+    test_set = load_config(path).test_dataloader.dataset
+    settings['test_domains'] = {
+        f'synthetic {weather}': {**test_set, 'data_root': str(data / weather)}
         for weather in WEATHER
     }
-    test(config, find_latest_checkpoint(str(work_dir)), domains)
+    test(Options('test', path, str(work_dir), settings))

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,14 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmseg_hyp import __version__, rbc
-from mmseg_hyp.checkpoints.outputs import check_outputs, write_outputs
+from mmseg_hyp import __version__
+from mmseg_hyp.checkpoints.outputs import check_outputs, output_beside, write_outputs
+from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.tasks.segmentation.graph import (
-    HorizonGraph,
-    SegmentationGraph,
-    SegmentationInput,
-)
+from mmseg_hyp.task import OnnxModel
 from mmseg_hyp.workflows.export_check import verify
 from mmseg_hyp.workflows.predictor import Predictor
 
@@ -26,71 +22,48 @@ from mmseg_hyp.workflows.predictor import Predictor
 _TRACED_SIZE = (161, 225)
 
 
-def export(checkpoint: str | os.PathLike[str], out: Path) -> dict[tuple[int, int], float]:
-    """Export a checkpoint to ``out``. A different file that is already there is moved aside.
+def export(checkpoint: str, out: Path | None = None) -> None:
+    """Export a checkpoint, check the result against ``Predictor``, and print the differences.
 
-    Returns:
-        The largest difference from ``Predictor`` on each test image, by its height and width.
+    Args:
+        checkpoint: A file, a URL or a work directory.
+        out: The ONNX file. A different file that is there already is moved aside.
     """
     try:
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
     except ImportError:
         raise InputError('export needs more: pip install onnx onnxscript onnxruntime') from None
-    check_outputs([out], inputs=[checkpoint])
-    predictor = Predictor(checkpoint, 'cpu')
-    if predictor.spec.task == 'segmentation':
-        model, metadata = _export_segmentation(predictor)
-    elif predictor.spec.task == 'horizon':
-        model, metadata = _export_horizon(predictor)
+    source = find_checkpoint(checkpoint)
+    out = out or output_beside(source, '.onnx')
+    if out.suffix != '.onnx':
+        raise InputError(f'--out must end in .onnx, got {out}')
+    check_outputs([out], inputs=[source])
+
+    predictor = Predictor(source, 'cpu')
+    predictor.task.require('export')
+    content = _serialise(predictor.task.onnx_model(predictor), predictor)
+    # Exporting replaces some layers of the model, so the reference is loaded again.
+    errors = verify(content, Predictor(source, 'cpu'))
+    write_outputs({out: content})
+    for (height, width), error in errors.items():
+        print(f'At {width}x{height}, ONNX Runtime is within {error:.1e} of `infer`')
+    print(f'Saved {out}')
+
+
+def _serialise(exported: OnnxModel, predictor: Predictor) -> bytes:
+    images = torch.zeros(2, predictor.image_format.bands, *_TRACED_SIZE)
+    if exported.resizing is None:
+        model = _to_onnx(exported.graph, {'image': images}, exported.output_names)
     else:
-        raise InputError('export is for segmentation and horizon models')
-    metadata.update(calibration=predictor.calibration, mmseg_hyp=__version__)
+        # The graph's inputs must be distinct tensors, or they would be traced as one.
+        inputs = {'resized': exported.resizing(images).clone(), 'image': images}
+        model = _to_onnx(exported.graph, inputs, exported.output_names)
+        _prepend(_to_onnx(exported.resizing, {'image': images}, ['resized']), model)
+    metadata = {**exported.metadata, 'calibration': predictor.calibration, 'mmseg_hyp': __version__}
     for key, value in metadata.items():
         model.metadata_props.add(key=key, value=json.dumps(value))
-    content = model.SerializeToString()
-
-    # Exporting replaces some layers of the model, so the reference is loaded again.
-    errors = verify(content, Predictor(checkpoint, 'cpu'))
-    write_outputs({out: content})
-    return errors
-
-
-def _export_segmentation(predictor: Predictor) -> tuple[Any, dict[str, Any]]:
-    """Return the ONNX model and its metadata."""
-    tree = predictor.hierarchy
-    start = SegmentationInput(predictor.steps, predictor.image_format)
-    graph = SegmentationGraph(predictor.model, tree)
-    images = torch.zeros(2, predictor.image_format.bands, *_TRACED_SIZE)
-    # The second graph's inputs must be distinct tensors, or they would be traced as one.
-    inputs = {'resized': start(images).clone(), 'image': images}
-    model = _to_onnx(graph, inputs, graph.output_names)
-    _prepend(_to_onnx(start, {'image': images}, ['resized']), model)
-
-    levels = graph.output_names[: len(tree.levels)]
-    metadata = {
-        'names': dict(zip(levels, tree.levels, strict=True)),
-        'parents': dict(zip(levels, tree.parents, strict=False)),
-        'palette': predictor.spec.palette,
-        'image_format': predictor.image_format.to_settings(),
-        'resize': [],  # the steps that are left to the caller
-    }
-    return model, metadata
-
-
-def _export_horizon(predictor: Predictor) -> tuple[Any, dict[str, Any]]:
-    """Return the ONNX model and its metadata."""
-    view = predictor.steps[0]
-    if view.is_random:
-        raise InputError(
-            'the test pipeline has a SquareView with random augmentation, which cannot be '
-            'exported. Keep only its size in the config, and export the checkpoint that '
-            '`calibrate CONFIG CHECKPOINT` then writes'
-        )
-    graph = HorizonGraph(predictor.model, view.size)
-    model = _to_onnx(graph, {'image': torch.zeros(2, 3, *_TRACED_SIZE)}, graph.output_names)
-    centres = [rbc.bin_centres(edges).tolist() for edges in predictor.model.head.edges]
-    return model, {'bin_centres': centres}
+    return model.SerializeToString()
 
 
 def _to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], output_names: Sequence[str]) -> Any:

@@ -2,18 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from mmseg_hyp.engine.datasets import members
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.tasks.segmentation.checks import members
 from mmseg_hyp.utils.files import file_digest
 
 #: The key of ``meta.mmseg_hyp`` that lists the images of a checkpoint's calibrations.
 FITTED_IMAGES = 'calibration_images'
-#: The reason that a results file gives for leaving them out.
-LEFT_OUT = 'images_used_for_calibration'
 
 
 def _paths(dataset: Any) -> list[str]:
@@ -54,9 +52,9 @@ def keep_half(dataset: Any) -> None:
         member.get_subset_(sorted(order[: len(names) // 2]))
 
 
-def drop_fitted_images(dataset: Any, name: str, fitted: Sequence[str]) -> int:
-    """Take the images of a calibration out of a dataset, and return how many there were."""
-    dropped = 0
+def drop_fitted_images(dataset: Any, name: str, metadata: Mapping[str, Any]) -> int:
+    """Take the images of a checkpoint's calibration out of a dataset, and return how many there were."""
+    fitted, dropped = metadata.get(FITTED_IMAGES, ()), 0
     for member in members(dataset) if fitted else ():
         kept = _unseen(member, set(fitted))
         if not kept:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from mmseg_hyp.data.directories import IMAGE_EXTENSIONS, Directories
 from mmseg_hyp.errors import InputError, some
-from mmseg_hyp.reporting.prediction import SUMMARY, Disparity
+from mmseg_hyp.reporting.prediction import SUMMARY
 from mmseg_hyp.workflows.predictor import Predictor
 
 _LOGGER = logging.getLogger(__name__)
@@ -34,13 +34,16 @@ def predict_files(
         right: For a stereo model, the right image or folder of each input.
         pixels: For a stereo model, the (x, y) whose distributions are saved.
     """
-    stereo = predictor.spec.task == 'stereo'
-    if len(right) != len(inputs) * stereo or (pixels and not stereo):
-        raise InputError('a stereo model needs a --right for each input; others take no such flags')
+    if right:
+        predictor.task.require('--right')
+    if pixels:
+        predictor.task.require('--pixels')
+    if '--right' in predictor.task.features and len(right) != len(inputs):
+        raise InputError(f'a {predictor.task.name} model needs a --right for each input')
     jobs: dict[Path, Path | None] = {}
     for given, partner in itertools.zip_longest(map(_existing, inputs), map(_existing, right)):
         for image in _images(given):
-            jobs[image] = partner and partner / image.relative_to(given)
+            jobs[image] = partner / image.relative_to(given) if partner else None
     if not jobs:
         raise InputError(f'there are no images in {", ".join(map(str, inputs))}')
 
@@ -50,8 +53,8 @@ def predict_files(
         folder = _folder_for(image, Path(out).expanduser() / image.parent.relative_to(base))
         try:
             prediction = predictor(image, partner)
-            if isinstance(prediction, Disparity):
-                prediction.pixels = pixels
+            if pixels:
+                prediction.select_pixels(pixels)
             prediction.save(folder, source=str(image))
         except (InputError, FileNotFoundError) as error:
             problems.append(str(error) if str(image) in str(error) else f'{image}: {error}')
@@ -68,7 +71,7 @@ def _existing(name: str | os.PathLike[str]) -> Path:
 
 
 def _images(path: Path) -> list[Path]:
-    """A file itself, or the images below a folder, without those of earlier predictions."""
+    """Return a file itself, or the images below a folder, without those of earlier predictions."""
     if not path.is_dir():
         return [path]
     files = sorted(map(Path, Directories().walk(str(path))))

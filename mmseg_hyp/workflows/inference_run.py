@@ -1,108 +1,71 @@
-"""One pass of a trained model over one dataset, in one process and without a work directory."""
+"""A trained model on one dataset, in one process and without a work directory."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-import torch
-from mmengine import Config
-from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 from tqdm import tqdm
 
-from mmseg_hyp.checkpoints.model_spec import ModelSpec, trained_classes, trained_image_format
-from mmseg_hyp.checkpoints.reading import metadata_of, read_checkpoint
-from mmseg_hyp.config.domains import build_dataset, build_datasets, parse_domains
-from mmseg_hyp.config.loading import dataset_name, datasets_of, require
-from mmseg_hyp.engine.inference import load_model
+from mmseg_hyp.checkpoints.model_spec import ModelSpec
+from mmseg_hyp.checkpoints.reading import read_checkpoint
+from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.config.options import Options
+from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.hierarchy import Hierarchy
-from mmseg_hyp.tasks.segmentation.config import fill_in_classes, use_hierarchy
-from mmseg_hyp.tasks.segmentation.pipelines import check_for_scoring, use_image_format
+from mmseg_hyp.task import DataUse
 from mmseg_hyp.utils.settings import model_of
+from mmseg_hyp.workflows.preparation import build_task_datasets, prepare
 
 
-class InferenceRun:
-    """A model with its data.
+class InferenceRun(TrainedModel):
+    """The model and the one domain that the options of ``calibrate`` or ``analyze`` name.
 
-    Args:
-        config: It is changed in place.
-        checkpoint: A file, a URL or a work directory.
-        phase: Whose dataset to read: ``'val'`` or ``'test'``.
-        domain: Another dataset, as ``NAME[/SUBSET][:SPLIT][=DIR]``.
-        device: By default a GPU, if there is one.
-        hierarchy: By default the tree in the checkpoint, or else the config's.
+    The hierarchy is that of ``--hierarchy``, or else the checkpoint's, or else the config's.
 
     Attributes:
-        void: The label of pixels that have no class.
+        checkpoint: The checkpoint as it was read.
+        name: The domain's name.
+        dataset: Its dataset.
+        ignore_index: The label of pixels that have no class.
         unlabelled: The classes that this dataset's labels cannot contain.
     """
 
-    def __init__(
-        self,
-        config: Config,
-        checkpoint: str,
-        phase: str,
-        domain: str | None = None,
-        device: str | None = None,
-        hierarchy: str | None = None,
-    ) -> None:
-        require(config, 'this command', 'model', 'test_dataloader')
-        self.checkpoint = read_checkpoint(checkpoint)
-        for own in ('val', 'test') if hierarchy else ():
-            use_hierarchy(config, str(hierarchy), own)
-        self._scored = [config.test_dataloader.dataset]
-        if domain:
-            ((self.name, settings),) = parse_domains([domain], config).items()
-            self._scored.append(dict(settings, split=None))
-            settings['split'] = settings['split'] or ('val' if phase == 'val' else None)
-        elif stated := datasets_of(config, phase):
-            self.name, settings = dataset_name(stated[0]), config[f'{phase}_dataloader'].dataset
-            for dataset in stated:  # a fit must see the images as tests and predictions do
-                dataset['pipeline'] = datasets_of(config, 'test')[0]['pipeline']
-        else:
-            raise InputError(f'{config.filename} has no {phase} set: name one with --domain')
-        init_default_scope(config.default_scope)
-        trained, image_format = (
-            trained_classes(self.checkpoint),
-            trained_image_format(self.checkpoint),
-        )
-        use_image_format(config, image_format, settings)
-        self._trained = trained
-        datasets = build_datasets({self.name: settings}, trained)
-        self.dataset = datasets[self.name]
-        fill_in_classes(config, self.dataset, trained)
-        self._loader = check_for_scoring(config, datasets, image_format)[self.name]
+    def __init__(self, options: Options) -> None:
+        source = load_config(options.config, options.cfg_options)
+        self.checkpoint = read_checkpoint(options.checkpoint)
+        self._preparation = prepare(source, options, DataUse(checkpoint=self.checkpoint))
+        self.name, self.dataset = next(iter(self._preparation.datasets.items()))
+        self._names_domain = bool(options.domains)
 
-        self.spec = dataclasses.replace(
-            ModelSpec.of(config.to_dict(), self.dataset.metainfo),
-            image_format=image_format.to_settings(),
-            training_data=dataclasses.asdict(trained.record)
-            if trained and trained.record
-            else None,
-        )
-        classes = self.dataset.metainfo.get('classes')
-        if hierarchy:
-            tree = Hierarchy.load(hierarchy).for_classes(classes)
-            self.spec = dataclasses.replace(self.spec, branches=[*map(list, tree.branches)])
-        elif stored := ModelSpec.stored(metadata_of(self.checkpoint)):
-            self.spec = dataclasses.replace(self.spec, branches=stored.branches)
-        self.void: int = getattr(self.dataset, 'ignore_index', 255)
-        self.unlabelled = self.dataset.metainfo.get('unlabelled_classes', ())
-        self.model = load_model(model_of(config), self.checkpoint, classes, device)
-
-    def test_sets(self) -> Iterator[Any]:
-        """What a test scores by default, of the config's dataset and of this one, if it is here."""
-        for settings in self._scored:
-            with contextlib.suppress(InputError, FileNotFoundError):
-                yield build_dataset(settings, self._trained)
+        spec, stored = self._preparation.model_spec(), ModelSpec.stored_in(self.checkpoint)
+        if stored and stored.branches and not options.hierarchy:
+            spec = dataclasses.replace(spec, branches=stored.branches)
+        meta, settings = self._preparation.dataset_meta, model_of(self._preparation.config)
+        super().__init__(self.checkpoint, spec, settings, meta.get('classes'), options.device)
+        self.task.prepare_model(self.model, (), has_other_readers=False)
+        self.ignore_index: int = getattr(self.dataset, 'ignore_index', 255)
+        self.unlabelled = meta.get('unlabelled_classes', ())
 
     def batches(self) -> Iterator[dict[str, Any]]:
-        yield from tqdm(Runner.build_dataloader(self._loader), self.name, delay=2, leave=False)
+        """Yield the dataset's batches, with a progress bar."""
+        loader = Runner.build_dataloader(self._preparation.scoring_loader(self.name))
+        yield from tqdm(loader, self.name, delay=2, leave=False)
 
-    @torch.no_grad()
     def predictions(self) -> Iterator[dict[str, Any]]:
+        """Yield the prediction for each sample, as a dictionary."""
         for batch in self.batches():
-            for sample in self.model.test_step(batch):
+            for sample in self.predict_batch(batch):
                 yield sample if isinstance(sample, dict) else sample.to_dict()
+
+    def test_sets(self) -> Iterator[Any]:
+        """Yield what a test scores by default, of the config's dataset and of the named domain."""
+        config = self._preparation.config
+        candidates = [config.test_dataloader.dataset]
+        if self._names_domain:
+            candidates.append({**config.test_domains[self.name], 'split': None})
+        use = DataUse(checkpoint=self.checkpoint)
+        for settings in candidates:
+            with suppress(InputError, FileNotFoundError):  # It need not be on this machine.
+                yield build_task_datasets(self.task, {self.name: settings}, use)[self.name]

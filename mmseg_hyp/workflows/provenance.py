@@ -1,7 +1,8 @@
-"""What made a results file, so that an interrupted test can keep the domains that it finished."""
+"""Recording what made a results file, so that an interrupted test can keep its finished domains."""
 
 import hashlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,52 +10,77 @@ import mmcv
 import mmengine
 import mmseg
 import torch
-from mmengine import dist
-from mmengine.runner import Runner
+from mmengine import Config, dist
 
 import mmseg_hyp
-from mmseg_hyp.checkpoints.model_spec import calibration_under
-from mmseg_hyp.config.loading import datasets_of
-from mmseg_hyp.engine.checkpoint_guard import guard_of
+from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
+from mmseg_hyp.config.options import Options
+from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.reporting import results as result_files
+from mmseg_hyp.task import Entry
+from mmseg_hyp.utils.settings import datasets_of
+from mmseg_hyp.workflows.held_out import FITTED_IMAGES
 
 
-def describe(dataset: Any) -> dict[str, Any]:
-    """What a results file says about a dataset. Its ``fingerprint`` changes with its files."""
+def describe_dataset(dataset: Any, fitted_images: int, metadata: Mapping[str, Any]) -> Entry:
+    """Return what a results file says about a dataset. The fingerprint changes with its files.
+
+    Args:
+        dataset: The dataset, without the images of a calibration.
+        fitted_images: How many such images were taken out.
+        metadata: What this package stored in the checkpoint.
+    """
     digest = hashlib.sha256(os.fsencode(getattr(dataset, 'meaning', '')))
     for index in range(len(dataset)):
         info = dataset.get_data_info(index)
+        info.pop('sample', None)  # The dataset's `meaning` says how its files are read.
         files = [Path(info[key]) for key in ('img_path', 'seg_map_path') if key in info]
         stats = [file.stat() for file in files if file.is_file()]
-        info.pop('sample', None)  # the dataset's `meaning` says how its files are read
         digest.update(repr((info, [(stat.st_size, stat.st_mtime_ns) for stat in stats])).encode())
-    own = getattr(dataset, 'description', {})
-    return {'images': len(dataset), 'fingerprint': digest.hexdigest(), **own}
+
+    entry = {'images': len(dataset), 'fingerprint': digest.hexdigest()}
+    entry.update(getattr(dataset, 'description', {}))
+    return {**entry, **_calibration_remarks(entry, fitted_images, metadata)}
 
 
-def heading_of(runner: Runner, checkpoint: str, protocol: str) -> dict[str, Any]:
-    """What a results file says about a test. Its ``fingerprint`` covers weights and settings."""
-    config = runner.cfg
+def _calibration_remarks(entry: Entry, fitted_images: int, metadata: Mapping[str, Any]) -> Entry:
+    if fitted_images:
+        left_out = entry.get('left_out', {})
+        return {'left_out': {**left_out, 'images_used_for_calibration': fitted_images}}
+    if 'calibration' in metadata and FITTED_IMAGES not in metadata:
+        note = (
+            f'calibrated on {metadata["calibration"]["fitted_on"]} without a record of the '
+            'images, which may be among these: calibrate again to keep them apart'
+        )
+        return {'notes': [note]}
+    return {}
+
+
+def describe_test(
+    config: Config, options: Options, model: TrainedModel, checkpoint_file: str
+) -> dict[str, Any]:
+    """Return what a results file says about a test. The fingerprint covers weights and settings."""
     libraries = (mmseg_hyp, mmseg, mmengine, mmcv, torch)
     versions = {library.__name__: str(library.__version__) for library in libraries}
-    trees = [getattr(metric, 'hierarchy', None) for metric in runner.test_evaluator.metrics]
     settings = [
         versions,
-        trees,
-        *(config.get(key) for key in ('model', 'test_cfg', 'test_evaluator', 'custom_hooks')),
-        [dataset['pipeline'] for dataset in datasets_of(config, 'test')],
+        model.spec.branches,
+        options.show_dir,
+        [config.get(key) for key in ('model', 'test_cfg', 'test_evaluator', 'custom_hooks')],
+        [dataset.get('pipeline') for dataset in datasets_of(config, 'test')],
     ]
     digest = hashlib.sha256(repr(settings).encode())
-    for tensor in runner.model.state_dict().values():
+    for tensor in model.model.state_dict().values():
         digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
-    metadata = guard_of(runner).loaded
     return {
         'format_version': result_files.FORMAT_VERSION,
+        'task': model.task.name,
         'config': config.filename,
-        'checkpoint': checkpoint,
-        'smoke': metadata.get('smoke', False),
-        'calibration': calibration_under(metadata, next(filter(None, trees), None)),
-        'protocol': protocol,
+        'checkpoint': checkpoint_file,
+        'ensemble': [find_checkpoint(file) for file in options.ensemble],
+        'smoke': model.metadata.get('smoke', False),
+        'calibration': model.calibration or None,
+        'protocol': config.protocol,
         'tta': 'module' in config.model,
         'amp': bool(config.test_cfg.get('fp16')),
         'versions': versions,
@@ -62,22 +88,22 @@ def heading_of(runner: Runner, checkpoint: str, protocol: str) -> dict[str, Any]
     }
 
 
-def finished_before(
-    runner: Runner, heading: dict[str, Any], descriptions: dict[str, dict[str, Any]]
-) -> dict[str, dict[str, Any]]:
-    """For each domain that need not run again, its entry and those of its subsets."""
-    done: dict[str, dict[str, Any]] = {}
-    path = Path(runner.work_dir, result_files.FILE_NAME)
+def finished_domains(
+    work_dir: Path, heading: Mapping[str, Any], descriptions: Mapping[str, Entry]
+) -> dict[str, dict[str, Entry]]:
+    """Return the entries, with their subsets', of each domain that need not run again."""
+    finished: dict[str, dict[str, Entry]] = {}
+    path = work_dir / result_files.FILE_NAME
     if dist.is_main_process() and path.exists():
         earlier = result_files.load(path)
         entries = earlier['domains'] if earlier.get('fingerprint') == heading['fingerprint'] else {}
         for name, description in descriptions.items():
             if entries.get(name, {}).get('fingerprint') == description['fingerprint']:
-                done[name] = {
+                finished[name] = {
                     key: entry
                     for key, entry in entries.items()
                     if entry.get('part_of', key) == name
                 }
-    shared = [{} if len(done) == len(descriptions) else done]
+    shared = [{} if len(finished) == len(descriptions) else finished]
     dist.broadcast_object_list(shared)
     return shared[0]

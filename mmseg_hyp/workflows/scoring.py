@@ -1,33 +1,65 @@
-"""MMEngine's Runner, as ``train`` and ``test`` need it."""
+"""Running MMEngine's validation and test loops for any task."""
 
-from mmengine.evaluator import Evaluator
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine import Config
+from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
+from torch import nn
 
-from mmseg_hyp.engine.wrappers import unwrapped
-from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
-from mmseg_hyp.tasks.segmentation.models.coarse import last_head, predict_coarsely
-from mmseg_hyp.tasks.segmentation.models.stock_heads import why_no_probabilities
+from mmseg_hyp.task import Task
+
+#: The keys of a config that the Runner of a test takes.
+_RUNNER_KEYS = (
+    'work_dir',
+    'test_dataloader',
+    'test_cfg',
+    'test_evaluator',
+    'default_hooks',
+    'custom_hooks',
+    'launcher',
+    'env_cfg',
+    'log_processor',
+    'log_level',
+    'visualizer',
+    'default_scope',
+    'randomness',
+    'experiment_name',
+)
 
 
 class TestRunner(Runner):
+    """Runs the test loops and hooks of a config on a model that has been loaded already."""
+
+    def __init__(self, config: Config, model: nn.Module) -> None:
+        config = copy.deepcopy(config)
+        settings = {key: config[key] for key in _RUNNER_KEYS if key in config}
+        super().__init__(model, **settings, cfg=config)
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
+        """Leave the model as it is, because a test shares no gradients between ranks."""
+        return model
+
     def dump_config(self) -> None:
-        """Leave the config that training saved in the work directory; the log has this one."""
+        """Leave the config that training saved in the work directory. The log has this one."""
+
+    def build_domain_loop(self, loader: dict[str, Any], evaluator: Any) -> Any:
+        """Build a test loop for one domain's data loader and evaluator."""
+        self._test_dataloader, self._test_evaluator = loader, evaluator
+        return self.build_test_loop(self.cfg.test_cfg.to_dict())
+
+    def select_loop(self, loop: Any) -> None:
+        """Make ``loop`` the one that hooks see."""
+        self._test_loop = loop
 
 
-def omit_meaningless_scores(runner: Runner, evaluator: Evaluator) -> None:
-    """Leave the calibration scores out for a model that gives no probabilities."""
-    reason = why_no_probabilities(last_head(unwrapped(runner.model)))
-    for metric in evaluator.metrics:
-        if reason and isinstance(metric, HierarchyMetric):
-            metric.why_no_calibration, metric.backoff = reason, False
-
-
-def score_coarsely(runner: Runner, evaluator: Evaluator) -> None:
-    """Spare the full-size logits, if nothing that would read them takes part in this run."""
-    foreign = any(
+def prepare_scoring(runner: Runner, task: Task, metrics: Sequence[Any]) -> None:
+    """Let the task adapt a Runner's model to the metrics and hooks that read its predictions."""
+    has_other_readers = any(
         getattr(hook, 'draw', False) or not type(hook).__module__.startswith(('mmengine', 'mmseg'))
         for hook in runner.hooks
     )
-    ours = all(type(metric) is HierarchyMetric for metric in evaluator.metrics)
-    if ours and not foreign and 'module' not in runner.cfg.model:
-        predict_coarsely(unwrapped(runner.model))
+    model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+    task.prepare_model(model, metrics, has_other_readers)

@@ -1,157 +1,166 @@
-"""Testing one model on several domains, saving the results as each domain finishes."""
+"""Testing one model on several domains, and saving the results as each domain finishes."""
 
 import copy
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mmengine import Config, dist
-from mmengine.registry import init_default_scope
-from mmengine.runner import Runner
+from mmengine import dist
 
-from mmseg_hyp.checkpoints.model_spec import trained_classes, trained_image_format
-from mmseg_hyp.checkpoints.reading import Checkpoint, metadata_of, read_checkpoint, weights_of
+from mmseg_hyp.checkpoints.model_spec import ModelSpec
+from mmseg_hyp.checkpoints.reading import Checkpoint, metadata_of, read_checkpoint
 from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
-from mmseg_hyp.config.domains import Domains, build_datasets
-from mmseg_hyp.config.final import set_protocol
-from mmseg_hyp.config.loading import add_hook
-from mmseg_hyp.engine.speed import prepare_for_inference
-from mmseg_hyp.engine.streaming_metric import StreamingMetric
-from mmseg_hyp.engine.wrappers import unwrapped
+from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.config.options import Options
+from mmseg_hyp.engine.datasets import subsets_by_path
+from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.reporting.report import PAGE, write_report
+from mmseg_hyp.reporting.report_pictures import PictureFolder
 from mmseg_hyp.reporting.summary import terminal_summary
-from mmseg_hyp.tasks.segmentation.checks import require_same_classes
-from mmseg_hyp.tasks.segmentation.config import fill_in_classes
-from mmseg_hyp.tasks.segmentation.pipelines import check_for_scoring, use_image_format
-from mmseg_hyp.tasks.segmentation.report import ask_for_details, entries_of, subsets_by_path
-from mmseg_hyp.utils.settings import nodes
-from mmseg_hyp.workflows.calibrate import require_calibrated_way
-from mmseg_hyp.workflows.held_out import FITTED_IMAGES, LEFT_OUT, drop_fitted_images
+from mmseg_hyp.task import DataUse, Entry
+from mmseg_hyp.utils.settings import model_of, nodes
+from mmseg_hyp.workflows.held_out import drop_fitted_images
 from mmseg_hyp.workflows.pictures import PictureHook
-from mmseg_hyp.workflows.provenance import describe, finished_before, heading_of
-from mmseg_hyp.workflows.scoring import TestRunner, omit_meaningless_scores, score_coarsely
+from mmseg_hyp.workflows.preparation import Preparation, prepare
+from mmseg_hyp.workflows.provenance import describe_dataset, describe_test, finished_domains
+from mmseg_hyp.workflows.scoring import TestRunner, prepare_scoring
 
 
-def test(
-    config: Config,
-    checkpoint: str,
-    domains: Domains,
-    protocol: str | None = None,
-    ensemble: Sequence[str] = (),
-) -> None:
-    """Score each domain, and write ``results.json`` and its report in ``config.work_dir``.
+def test(options: Options) -> None:
+    """Score each domain, and write ``results.json`` and its report into the work directory.
 
-    Domains that an earlier run with the same weights, settings and files left in that file are
-    kept, unless it has them all: a finished test that is started again runs again.
-
-    Args:
-        config: It is changed in place.
-        checkpoint: A file, a URL, or a work directory.
-        domains: From ``choose_domains``.
-        protocol: For the datasets and the metric alike. By default, the config's.
-        ensemble: More checkpoints, whose probabilities are averaged with the first one's.
+    An interrupted test with the same weights, settings and files goes on with the domains that
+    are left. A finished test that is started again runs again.
     """
-    checkpoint, *ensemble = map(find_checkpoint, (checkpoint, *ensemble))
-    stored = read_checkpoint(checkpoint)
-    model, image_format = trained_classes(stored), trained_image_format(stored)
-    use_image_format(config, image_format, domains)
-    protocol = set_protocol(config, domains, protocol)
-    ask_for_details(config)
-    init_default_scope(config.default_scope)
-    datasets = build_datasets(domains, model)
-    require_same_classes(datasets)
-    fill_in_classes(config, next(iter(datasets.values())), model)
-    metadata = metadata_of(stored)
-    if 'calibration' in metadata:
-        require_calibrated_way(config, metadata, bool(ensemble))
-    dropped = {
-        name: drop_fitted_images(dataset, name, metadata.get(FITTED_IMAGES, ()))
-        for name, dataset in datasets.items()
-    }
-    config.update(load_from=checkpoint, resume=False)
-    add_hook(config, type='CheckpointGuard', testing=True)
-    runner = TestRunner.from_cfg(config)
+    source = load_config(options.config, options.cfg_options)
+    checkpoint_file = find_checkpoint(options.checkpoint)
+    checkpoint = read_checkpoint(checkpoint_file)
+    preparation = prepare(source, options, DataUse(checkpoint=checkpoint))
+    model = _load_model(preparation, checkpoint, options)
+    del checkpoint
 
-    loaders = check_for_scoring(config, datasets, image_format)
-    loops = {name: _loop(runner, name, loader, len(datasets)) for name, loader in loaders.items()}
-    runner._test_loop = next(iter(loops.values()))
+    entries = {}
+    for name, dataset in preparation.datasets.items():
+        left_out = drop_fitted_images(dataset, name, model.metadata)
+        entries[name] = describe_dataset(dataset, left_out, model.metadata)
+
+    runner = TestRunner(preparation.config, model.model)
+    loops = {name: _build_loop(runner, preparation, name) for name in preparation.datasets}
+    pictures = PictureHook(preparation.task, options)
+    runner.register_hook(pictures)
+    metrics = [metric for loop in loops.values() for metric in loop.evaluator.metrics]
+    prepare_scoring(runner, preparation.task, metrics)
+    runner.select_loop(next(iter(loops.values())))
     runner.call_hook('before_run')
-    _load(runner, stored, ensemble)
-    del stored
-    results = heading_of(runner, checkpoint, protocol) | {'ensemble': list(ensemble)}
-    prepare_for_inference(runner.model)
-    score_coarsely(runner, runner.test_evaluator)
-    for loop in loops.values():
-        omit_meaningless_scores(runner, loop.evaluator)
-    descriptions = {name: describe(dataset) for name, dataset in datasets.items()}
-    for name, description in descriptions.items():
-        if dropped[name]:
-            description['left_out'] = {**description.get('left_out', {}), LEFT_OUT: dropped[name]}
-        if 'calibration' in metadata and FITTED_IMAGES not in metadata:
-            description['notes'] = [
-                f'calibrated on {metadata["calibration"]["fitted_on"]} without a record of the '
-                'images, which may be among these: calibrate again to keep them apart'
-            ]
-    done = finished_before(runner, results, descriptions)
 
+    heading = describe_test(preparation.config, options, model, checkpoint_file)
+    finished = finished_domains(Path(runner.work_dir), heading, entries)
     for name, loop in loops.items():
-        if name in done:
+        if name in finished:
             runner.logger.info(f'{name}: kept from the earlier run in {runner.work_dir}')
             continue
-        runner.logger.info(f'{name}: {len(datasets[name])} images, {protocol} protocol')
-        runner._test_loop = loop
-        for hook in runner.hooks:
-            if isinstance(hook, PictureHook) and len(loops) > 1:
-                hook.subfolder = result_files.slug(name)
-        for metric in loop.evaluator.metrics:
-            if isinstance(metric, StreamingMetric):
-                metric.subset_of = subsets_by_path(datasets[name])
-        metrics = loop.run()
-        done[name] = entries_of(runner, name, {**descriptions[name], 'metrics': metrics})
-        results['domains'] = {
-            key: entry for domain in loops for key, entry in done.get(domain, {}).items()
-        }
-        results['pending'] = [domain for domain in loops if domain not in done]
+        runner.logger.info(
+            f'{name}: {entries[name]["images"]} images, {heading["protocol"]} protocol'
+        )
+        pictures.subfolder = result_files.slug(name) if len(loops) > 1 else ''
+        finished[name] = _score_domain(runner, loop, model, name, entries[name])
         if dist.is_main_process():
-            # The next test replaces the file in the work directory, but not the one by its log.
-            for folder in (runner.log_dir, runner.work_dir):
-                result_files.save(results, Path(folder))
-            write_report(result_files.load_runs([runner.work_dir]), Path(runner.work_dir))
+            _save(runner, model, heading, finished, list(loops))
     runner.call_hook('after_run')
+
     if dist.is_main_process():
         print(terminal_summary(result_files.load_runs([runner.work_dir])))
-        print(f'Report: {Path(config.work_dir, PAGE)}')
+        print(f'Report: {Path(preparation.config.work_dir, PAGE)}')
 
 
-def _loop(runner: Runner, name: str, loader: dict[str, Any], domains: int) -> Any:
-    config = runner.cfg.copy().to_dict()
-    if domains > 1:  # file names repeat between domains
-        for metric in nodes(config['test_evaluator']):
+def _load_model(preparation: Preparation, checkpoint: Checkpoint, options: Options) -> TrainedModel:
+    spec, classes = preparation.model_spec(), preparation.dataset_meta.get('classes')
+
+    def load(member: Checkpoint) -> TrainedModel:
+        if 'calibration' in metadata_of(member):
+            _require_calibrated_way(ModelSpec.stored_in(member), spec, options)
+        return TrainedModel(member, spec, model_of(preparation.config), classes)
+
+    model = load(checkpoint)
+    if options.ensemble:
+        others = [load(read_checkpoint(file)).model for file in options.ensemble]
+        preparation.task.combine_models(model.model, others)
+    return model
+
+
+def _require_calibrated_way(fitted: ModelSpec | None, tested: ModelSpec, options: Options) -> None:
+    """Refuse to test a calibrated model in another way of predicting than its fit had."""
+    cure = 'Test the checkpoint from before the calibration'
+    if options.tta:
+        way = 'with --tta'
+    elif options.ensemble:
+        way = 'in an ensemble'
+    elif fitted and _way_of_predicting(fitted) != _way_of_predicting(tested):
+        way = 'with another test pipeline or model.test_cfg'
+        cure = 'Calibrate with the config and the options of the test'
+    else:
+        return
+    raise InputError(
+        f"the checkpoint's temperature was not fitted for predicting {way}, and does not hold "
+        f'there. {cure}'
+    )
+
+
+def _way_of_predicting(spec: ModelSpec) -> tuple[Any, ...]:
+    spec = ModelSpec.from_json(spec.to_json())  # Types that are classes become names.
+    padding = (spec.model.get('data_preprocessor') or {}).get('test_cfg')
+    return spec.steps, spec.model.get('test_cfg') or {'mode': 'whole'}, padding
+
+
+def _build_loop(runner: TestRunner, preparation: Preparation, name: str) -> Any:
+    evaluator = copy.deepcopy(preparation.config.test_evaluator)
+    if len(preparation.datasets) > 1:  # File names repeat between domains.
+        for metric in nodes(evaluator):
             if metric.get('output_dir'):
                 metric['output_dir'] = str(Path(metric['output_dir'], result_files.slug(name)))
-    runner._test_dataloader, runner._test_evaluator = loader, config['test_evaluator']
-    return runner.build_test_loop(config['test_cfg'])
+    return runner.build_domain_loop(preparation.scoring_loader(name), evaluator)
 
 
-def _load(runner: Runner, checkpoint: Checkpoint, ensemble: Sequence[str]) -> None:
-    model = unwrapped(runner.model)
-    if ensemble and not hasattr(model, 'ensemble_with'):
-        raise InputError('--ensemble is for horizon models')
-    others = []
-    for file in ensemble:
-        member = read_checkpoint(file)
-        if 'calibration' in metadata_of(member):
-            require_calibrated_way(runner.cfg, metadata_of(member), in_ensemble=True)
-        _fill(runner, member)
-        others.append(copy.deepcopy(model))
-    _fill(runner, checkpoint)
-    if others:
-        model.ensemble_with(others)
+def _score_domain(
+    runner: TestRunner, loop: Any, model: TrainedModel, name: str, description: Entry
+) -> dict[str, Entry]:
+    """Run one domain, and return its entry and one for each of its subsets."""
+    dataset, metrics = loop.dataloader.dataset, loop.evaluator.metrics
+    for metric in metrics:
+        if hasattr(metric, 'subset_of'):
+            metric.subset_of = subsets_by_path(dataset)
+    runner.select_loop(loop)
+    entry = {**description, 'metrics': loop.run()}
+    if not dist.is_main_process():
+        return {name: entry}
+
+    folder = Path(runner.log_dir, 'pictures', result_files.slug(name))
+    pictures = PictureFolder(folder, Path(runner.work_dir))
+    fields, subsets = model.task.describe_results(metrics, dataset, model, pictures)
+    fields['left_out'] = {**entry.get('left_out', {}), **fields.get('left_out', {})}
+    fields['notes'] = [*entry.get('notes', ()), *fields.get('notes', ())]
+    entries = {name: {**entry, **fields}}
+    for subset, subset_entry in subsets.items():
+        entries[f'{name}/{subset}'] = {'part_of': name, **subset_entry}
+    return entries
 
 
-def _fill(runner: Runner, checkpoint: Checkpoint) -> None:
-    """``Runner.load_checkpoint``, for a checkpoint that has been read already."""
-    runner.call_hook('after_load_checkpoint', checkpoint=checkpoint)
-    unwrapped(runner.model).load_state_dict(weights_of(checkpoint), strict=False)
+def _save(
+    runner: TestRunner,
+    model: TrainedModel,
+    heading: dict[str, Any],
+    finished: dict[str, dict[str, Entry]],
+    names: list[str],
+) -> None:
+    domains = {key: entry for name in names for key, entry in finished.get(name, {}).items()}
+    results = {
+        **heading,
+        'scores': result_files.describe_scores(model.task.scores, domains),
+        'domains': domains,
+        'pending': [name for name in names if name not in finished],
+    }
+    # The next test replaces the file in the work directory, but not the one beside its log.
+    for folder in (runner.log_dir, runner.work_dir):
+        result_files.save(results, Path(folder))
+    write_report(result_files.load_runs([runner.work_dir]), Path(runner.work_dir))

@@ -11,90 +11,137 @@ from mmengine import Config, dist
 from mmengine.hooks import Hook
 from mmengine.registry import MODELS, RUNNERS, init_default_scope
 from mmengine.runner import Runner
-from mmengine.utils.dl_utils import set_multi_processing
+from torch.utils.data import Subset
 
+from mmseg_hyp.checkpoints.migrations import resume_overrides
 from mmseg_hyp.checkpoints.reading import Checkpoint, metadata_of, read_checkpoint
-from mmseg_hyp.checkpoints.work_dirs import (
-    FINISHED,
-    find_checkpoint,
-    last_checkpoint,
-    lock_work_dir,
-)
-from mmseg_hyp.config.final import set_precision
-from mmseg_hyp.config.loading import add_hook, require
-from mmseg_hyp.config.smoke import refuse_real_run, shorten_validation, shrink
+from mmseg_hyp.checkpoints.work_dirs import FINISHED, last_checkpoint, lock_work_dir
+from mmseg_hyp.config.final import apply_options
+from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.config.options import Options
 from mmseg_hyp.engine.checkpoint_guard import guard_of
 from mmseg_hyp.engine.recovery import RecoveryHook
 from mmseg_hyp.engine.runners import TrainRunner
 from mmseg_hyp.engine.watchdog import Watchdog
-from mmseg_hyp.tasks.segmentation.config import blanks_in
-from mmseg_hyp.tasks.segmentation.data_facts import (
-    CLASS_IDS,
-    ClassIdsHook,
-    RehearsalHook,
-    TrainingData,
-    prepare_data,
-)
-from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
-from mmseg_hyp.utils.settings import datasets_in, model_of, task_of
-from mmseg_hyp.workflows.scoring import omit_meaningless_scores, score_coarsely
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.task import DataUse, task_of
+from mmseg_hyp.utils.settings import model_of
+from mmseg_hyp.workflows.preparation import Preparation, prepare
+from mmseg_hyp.workflows.scoring import prepare_scoring
 
 _LOGGER = logging.getLogger(__name__)
+_SMOKE_VALIDATION_IMAGES = 3
 
 
-def train(
-    config: Config, amp: bool | None = None, smoke: bool = False, hooks: Sequence[Hook] = ()
-) -> None:
-    """Check the data, then train into ``config.work_dir``.
+def train(options: Options, hooks: Sequence[Hook] = ()) -> None:
+    """Check the config and the data, and then train into the work directory.
 
     Args:
-        config: It is changed in place.
-        amp: Use mixed precision and channels-last. By default, where the hardware gains by it.
-        smoke: Take a few small steps from random weights, and validate on a few images.
-        hooks: Added to the config's, without being saved in it.
+        options: The command's flags.
+        hooks: Added to the config's hooks, without being saved in it.
     """
-    require(config, 'training', 'model', 'train_dataloader', 'train_cfg', 'optim_wrapper')
-    set_precision(config, amp)
-    if smoke:
-        refuse_real_run(Path(config.work_dir))
-        shrink(config)
-    if config.get('load_from') and Path(config.load_from).expanduser().is_dir():
-        config.load_from = find_checkpoint(config.load_from)
-    start = _choose_checkpoint(config) if config.get('resume') else config.get('load_from')
-    earlier = _earlier_checkpoint(config)
-    if earlier and config.get('resume'):
-        _keep_optimisers(config, earlier)
-    _join_ranks(config)
-    init_default_scope(config.default_scope)
-    _try_model(config)
-    data = prepare_data(config, earlier)
-    del earlier
-    config.model = with_corrected_losses(config.model)
-    add_hook(config, type='CheckpointGuard', smoke=smoke)
-    runner = RUNNERS.build(config) if 'runner_type' in config else TrainRunner.from_cfg(config)
-    # The config is saved for later runs, which must not go back to where this one resumed.
-    runner.cfg.update(load_from=start, resume=False)
-    runner.register_custom_hooks(list(hooks))
+    source = load_config(options.config, options.cfg_options)
+    draft = apply_options(source, options)
+    if options.smoke:
+        _refuse_real_run(Path(draft.work_dir))
+    _try_model(draft)
+
+    resume_from = _checkpoint_to_resume(draft) if options.resume else None
+    preparation = _prepare(source, draft, options, resume_from)
+    runner = _build_runner(preparation, options, resume_from, hooks)
     with lock_work_dir(Path(runner.work_dir)) if dist.is_main_process() else nullcontext():
-        _run(runner, config, data, smoke)
+        _run(runner, preparation, options)
+        Path(runner.work_dir, FINISHED).touch()
 
 
-def _run(runner: Runner, config: Config, data: TrainingData, smoke: bool) -> None:
-    runner.register_hook(RecoveryHook())
-    runner.register_hook(watchdog := Watchdog())
-    runner._train_dataloader = {**runner._train_dataloader, 'dataset': data.train}
-    if data.val is not None:
-        runner._val_dataloader = {**runner._val_dataloader, 'dataset': data.val}
-    loaders = [runner.train_dataloader, *([runner.val_dataloader] if runner.val_loop else [])]
-    guard_of(runner).spec = data.spec(config).to_json()
-    runner.register_hook(ClassIdsHook(data, smoke))
+def _refuse_real_run(work_dir: Path) -> None:
+    """A smoke run must not move days of training aside, where ``--resume`` would not find them."""
+    last = last_checkpoint(work_dir)
+    if last and not metadata_of(read_checkpoint(last)).get('smoke'):
+        raise InputError(f'{work_dir} holds a real run: give the smoke run another --work-dir')
+
+
+def _try_model(config: Config) -> None:
+    """Build the model without memory, so that a mistake in it shows before the data is checked."""
+    if task_of(config).depends_on_data(config):
+        return
+    init_default_scope(config.default_scope)
+    # Some parts read a tensor's values as they are built, which the meta device refuses.
+    with torch.device('meta'), suppress(RuntimeError), warnings.catch_warnings():
+        warnings.simplefilter('ignore')
+        MODELS.build(model_of(config))
+
+
+def _checkpoint_to_resume(config: Config) -> str | None:
+    """Return the run's last checkpoint, unless ``load_from`` names another of its own.
+
+    A ``load_from`` in another folder only started this run. MMEngine would resume from it, and
+    overwrite the later checkpoints.
+    """
+    work_dir, named = Path(config.work_dir).resolve(), config.get('load_from')
+    if named and Path(named).is_file() and Path(named).resolve().parent == work_dir:
+        return named
+    if last := last_checkpoint(work_dir):
+        return str(last)
+    if named:
+        _LOGGER.warning(
+            f'{work_dir} has no checkpoint yet, so a new run starts from the weights of {named}. '
+            'To go on with that run, resume in its own folder'
+        )
+    return None
+
+
+def _prepare(
+    source: Config, draft: Config, options: Options, resume_from: str | None
+) -> Preparation:
+    if resume_from is None:
+        use = DataUse(is_training=True, checkpoint=_predecessor(draft), is_new_model=True)
+        return prepare(source, options, use)
+    checkpoint = read_checkpoint(resume_from)
+    overrides = resume_overrides(draft, checkpoint)
+    if draft.get('load_from') == resume_from:  # Later runs must not go back to this step.
+        overrides['load_from'] = None
+    return prepare(source, options, DataUse(is_training=True, checkpoint=checkpoint), overrides)
+
+
+def _predecessor(config: Config) -> Checkpoint | None:
+    """Return the model that a new training starts from, or else the one that it replaces."""
+    if named := config.get('load_from'):
+        return read_checkpoint(named) if Path(named).expanduser().is_file() else None
+    if last := last_checkpoint(Path(config.work_dir)):
+        with suppress(InputError):  # A damaged checkpoint is a reason to start afresh.
+            checkpoint = read_checkpoint(last)
+            return None if metadata_of(checkpoint).get('smoke') else checkpoint
+    return None
+
+
+def _build_runner(
+    preparation: Preparation, options: Options, resume_from: str | None, hooks: Sequence[Hook]
+) -> Runner:
+    config = preparation.config
+    runner = RUNNERS.build(config) if 'runner_type' in config else TrainRunner.from_cfg(config)
+    # The Runner takes these apart from the config, which it saves for later runs.
+    if resume_from:
+        runner._load_from, runner._resume = resume_from, True
+    runner._train_dataloader = {**config.train_dataloader, 'dataset': preparation.datasets['train']}
+    if 'val' in preparation.datasets:
+        runner._val_dataloader = {**config.val_dataloader, 'dataset': preparation.datasets['val']}
+
+    guard_of(runner).model_spec = preparation.model_spec().to_json()
+    task_hooks = preparation.task.training_hooks(preparation.facts, options)
+    runner.register_custom_hooks([*hooks, *task_hooks, RecoveryHook()])
+    return runner
+
+
+def _run(runner: Runner, preparation: Preparation, options: Options) -> None:
+    watchdog = Watchdog()
+    runner.register_hook(watchdog)
+    loaders = [runner.train_dataloader]
     if runner.val_loop:
-        score_coarsely(runner, runner.val_evaluator)
-        omit_meaningless_scores(runner, runner.val_evaluator)
-        if task_of(config.model) == 'segmentation':
-            runner.register_hook(RehearsalHook())
-        if smoke:
-            shorten_validation(runner)
+        prepare_scoring(runner, preparation.task, runner.val_evaluator.metrics)
+        if options.smoke:
+            _shorten_validation(runner)
+        loaders.append(runner.val_dataloader)
     try:
         with watchdog:
             runner.train()
@@ -103,65 +150,11 @@ def _run(runner: Runner, config: Config, data: TrainingData, smoke: bool) -> Non
         vars(runner.train_loop).pop('dataloader_iterator', None)
         for loader in loaders:
             loader._iterator = None
-    Path(runner.work_dir, FINISHED).touch()
 
 
-def _choose_checkpoint(config: Config) -> str | None:
-    """Resume from the run's last checkpoint, unless ``load_from`` names another of its own.
-
-    One from elsewhere only started this run, and is returned. MMEngine would resume from it, over
-    the later ones.
-    """
-    folder, named = Path(config.work_dir).resolve(), config.get('load_from')
-    own = named and Path(named).is_file() and Path(named).resolve().parent == folder
-    if not own and (last := last_checkpoint(folder)):
-        config.load_from = str(last)
-    elif not own:
-        if named:
-            _LOGGER.warning(
-                f'{folder} has no checkpoint yet, so a new run starts from the weights of '
-                f'{named}. To go on with that run, resume in its own folder'
-            )
-        config.resume = False
-        return named
-    return None if own else named
-
-
-def _earlier_checkpoint(config: Config) -> Checkpoint | None:
-    """The checkpoint that is resumed, or else one that may have fixed an own folder's ids."""
-    if config.get('resume'):
-        return read_checkpoint(config.load_from)
-    if not any(dataset.get('type') == 'Folder' for dataset in datasets_in(config.train_dataloader)):
-        return None
-    folder, name = Path(config.work_dir), config.get('load_from')
-    if not name and (folder / CLASS_IDS).is_file():
-        name = last_checkpoint(folder)
-    if not name or not Path(name).expanduser().is_file():
-        return None
-    checkpoint = read_checkpoint(name)
-    is_only_a_check = metadata_of(checkpoint).get('smoke') and not config.get('load_from')
-    return None if is_only_a_check else checkpoint
-
-
-def _keep_optimisers(config: Config, checkpoint: Checkpoint) -> None:
-    """A run whose normals were in the main optimiser goes on so, whatever the default is."""
-    optimisers = checkpoint.get('optimizer', {}).get('optimizers', ())
-    if 'normals' not in config.optim_wrapper and len(optimisers) == 2:
-        config.optim_wrapper.normals = False
-
-
-def _try_model(config: Config) -> None:
-    """Build the model without memory, so that a mistake in it shows before the data is checked."""
-    if not blanks_in(config):
-        # Some parts read a tensor's values as they are built, which the meta device refuses.
-        with torch.device('meta'), suppress(RuntimeError), warnings.catch_warnings():
-            warnings.simplefilter('ignore')
-            MODELS.build(model_of(config))
-
-
-def _join_ranks(config: Config) -> None:
-    """The ranks share the check of the data, which comes before the Runner would join them."""
-    if config.get('launcher', 'none') != 'none' and not dist.is_distributed():
-        environment = config.get('env_cfg', {})
-        set_multi_processing(**environment.get('mp_cfg', {}), distributed=True)
-        dist.init_dist(config.launcher, **environment.get('dist_cfg', {}))
+def _shorten_validation(runner: Runner) -> None:
+    """Validate on a few images. The whole dataset has been checked by now."""
+    dataset = runner.val_dataloader.dataset
+    first_images = Subset(dataset, range(min(len(dataset), _SMOKE_VALIDATION_IMAGES)))
+    settings = {**runner.cfg.val_dataloader, 'dataset': first_images}
+    runner.val_loop.dataloader = runner.build_dataloader(settings, runner.seed)

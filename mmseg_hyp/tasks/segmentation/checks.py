@@ -1,27 +1,26 @@
-"""Checking a run's data before the run."""
+"""Checking segmentation data before the run."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from mmengine import dist
 from mmseg.datasets import BaseSegDataset
 
 from mmseg_hyp.checkpoints.reading import class_problems
-from mmseg_hyp.config.loading import dataset_name
 from mmseg_hyp.data.checking import Findings
 from mmseg_hyp.data.image_format import ImageFormat, ImageSummary, inspect_image
 from mmseg_hyp.data.masks import cure_for
+from mmseg_hyp.engine.datasets import list_problems, members, refuse_data
 from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, PairedDataset
+from mmseg_hyp.utils.settings import dataset_name
 
 _LOGGER = logging.getLogger(__name__)
-_PROBLEMS_SHOWN = 20
 
 
-def validate_datasets(datasets: Sequence[Any]) -> list[Findings]:
+def validate_datasets(datasets: Mapping[str, Any]) -> dict[str, Findings]:
     """Refuse, with every fault at once, datasets that would fail or mislead during a run.
 
     Datasets of other packages are only required to have their files.
@@ -29,25 +28,27 @@ def validate_datasets(datasets: Sequence[Any]) -> list[Findings]:
     Returns:
         What was found in each dataset.
     """
-    findings: list[Findings] = []
+    findings: dict[str, Findings] = {}
     notes: list[str] = []
     by_folder: dict[Path, list[Findings]] = {}
-    for dataset in datasets:
+    for name, dataset in datasets.items():
         parts = []
         for member in members(dataset):
-            parts.append(_inspect(member))
             if isinstance(member, PairedDataset):
+                parts.append(member.inspect())
                 by_folder.setdefault(member.root, []).append(parts[-1])
                 notes += member.notes
-        findings.append(Findings.merge(parts))
+            else:
+                parts.append(_inspect_stock(member))
+        findings[name] = Findings.merge(parts)
     for note in dict.fromkeys(notes):
         _LOGGER.warning(note)
-    if warnings := [warning for found in findings for warning in found.warnings]:
-        _LOGGER.warning(_listed(warnings))
-    faults = [fault for found in findings for fault in found.faults]
+    if warnings := [warning for found in findings.values() for warning in found.warnings]:
+        _LOGGER.warning(list_problems(warnings))
+    faults = [fault for found in findings.values() for fault in found.faults]
     for parts in by_folder.values():
         faults += convention_faults(parts)
-    _refuse(faults)
+    refuse_data(faults)
     return findings
 
 
@@ -75,8 +76,8 @@ def format_faults(findings: Findings, image_format: ImageFormat) -> list[str]:
     return faults
 
 
-def require_image_format(findings: Sequence[Findings], image_format: ImageFormat) -> None:
-    _refuse([fault for found in findings for fault in format_faults(found, image_format)])
+def require_image_format(findings: Findings, image_format: ImageFormat) -> None:
+    refuse_data(format_faults(findings, image_format))
 
 
 def require_same_classes(datasets: Mapping[str, Any]) -> None:
@@ -92,20 +93,8 @@ def require_same_classes(datasets: Mapping[str, Any]) -> None:
             )
 
 
-def _inspect(dataset: Any) -> Findings:
-    if isinstance(dataset, PairedDataset):
-        return dataset.inspect()
-    if hasattr(dataset, 'faults'):
-        rank, ranks = dist.get_dist_info()
-        share = list(dataset.faults(range(rank, len(dataset), ranks)))
-        return Findings(faults=[fault for part in dist.all_gather_object(share) for fault in part])
-    return _inspect_stock(dataset)
-
-
 def _inspect_stock(dataset: Any) -> Findings:
     name, root = type(dataset).__name__, getattr(dataset, 'data_root', None)
-    if not len(dataset):
-        return Findings(faults=[f'{name} found no images in {root}'])
     if not isinstance(dataset, BaseSegDataset) or dataset.backend_args or '://' in str(root):
         return Findings()
     infos = list(map(dataset.get_data_info, range(len(dataset))))
@@ -132,24 +121,3 @@ def _summarise_images(paths: Sequence[str]) -> dict[str, ImageSummary]:
     with ThreadPoolExecutor() as pool:
         summaries = [summary for _, summary in pool.map(inspect_image, map(Path, paths))]
     return dict(zip(paths, summaries, strict=True))
-
-
-def members(dataset: Any) -> Iterator[Any]:
-    """Look inside wrappers such as ``ConcatDataset`` and ``RepeatDataset``."""
-    inner = getattr(dataset, 'datasets', [dataset.dataset] if hasattr(dataset, 'dataset') else [])
-    if not inner:
-        yield dataset
-    for member in inner:
-        yield from members(member)
-
-
-def _refuse(faults: list[str]) -> None:
-    if faults:
-        raise InputError(f'the data cannot be used:\n{_listed(faults)}')
-
-
-def _listed(problems: list[str]) -> str:
-    lines = problems[:_PROBLEMS_SHOWN]
-    if len(problems) > _PROBLEMS_SHOWN:
-        lines.append(f'and {len(problems) - _PROBLEMS_SHOWN} more; check_dataset lists them all')
-    return '\n'.join(f'  {line}' for line in lines)

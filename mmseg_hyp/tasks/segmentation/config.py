@@ -1,116 +1,181 @@
-"""Giving every part of a config the same classes, under the same tree."""
+"""The segmentation task's share of making the final config: classes, trees and image formats."""
 
-from collections.abc import MutableMapping
-from typing import Any
+import logging
+from collections.abc import Mapping, MutableMapping, Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
 from mmengine import Config
 
-from mmseg_hyp.config.domains import Domains, name_folders_by
-from mmseg_hyp.config.loading import dataset_name, datasets_of
-from mmseg_hyp.data.folders.classes import TrainedClasses
+from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
-from mmseg_hyp.tasks.segmentation.checks import members
+from mmseg_hyp.tasks.segmentation.data_facts import DataFacts
 from mmseg_hyp.tasks.segmentation.datasets.base import StreetScenes
-from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
+from mmseg_hyp.tasks.segmentation.datasets.loading import step_name
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME
-from mmseg_hyp.utils.settings import datasets_in, nodes, task_of
+from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
+from mmseg_hyp.tasks.segmentation.pipelines import use_own_reader
+from mmseg_hyp.utils.settings import dataset_name, datasets_in, datasets_of, nodes
 
+if TYPE_CHECKING:
+    from mmseg_hyp.config.options import Options
+
+_LOGGER = logging.getLogger(__name__)
 _PHASES = ('train', 'val', 'test')
 #: The preset for each of MMSegmentation's datasets that has one.
 _PRESETS = {'pascalvoc': 'voc', 'ade20k': 'ade20k'}
+#: The least accurate images that a report shows for each domain.
+_WORST_IMAGES = 3
+_Settings = MutableMapping[str, Any]
 
 
-def use_hierarchy(config: Config, hierarchy: str, phase: str = 'test') -> None:
-    """Score under this tree, adding a ``HierarchyMetric`` to a config that has none.
-
-    A ``Folder`` without a tree takes it too. So does an HSSN head, whose checkpoint must then have
-    been trained under it.
-    """
-    if task_of(config.model) != 'segmentation':
-        raise InputError('--hierarchy is for segmentation models')
-    key = f'{phase}_evaluator'
-    if config.get(key) and not hierarchy_metrics(config, phase):
-        others = config[key]
-        others = others.get('metrics', others) if isinstance(others, dict) else others
-        others = others if isinstance(others, list | tuple) else [others]
-        config[key] = [*others, dict(type='HierarchyMetric')]
-    for metric in hierarchy_metrics(config, phase):
-        metric['hierarchy'] = hierarchy
-    name_folders_by(datasets_of(config, phase), hierarchy)
-    for head in _hssn_heads(config):
-        head['hierarchy'] = hierarchy
-
-
-def train_under(config: Config, hierarchy: str) -> None:
-    """Make this the tree of every part of a training, and of the config that it saves."""
-    for phase in _PHASES:
-        use_hierarchy(config, hierarchy, phase)
-
-
-def score_under(config: Config, domains: Domains, hierarchy: str | None) -> None:
-    """Make this the tree of a test. Without one, a config that names none may get a preset."""
-    if hierarchy := hierarchy or _implied_hierarchy(config, domains):
-        use_hierarchy(config, hierarchy)
-        name_folders_by(domains, hierarchy)
-
-
-def _implied_hierarchy(config: Config, domains: Domains) -> str | None:
-    """The preset that suits a config without a ``HierarchyMetric``, such as a stock one."""
-    datasets = datasets_in(domains)
-    streets = {name for name, kind in BY_NAME.items() if issubclass(kind, StreetScenes)}
-    presets = {**dict.fromkeys(streets, 'cityscapes'), **_PRESETS}
-    # An own folder takes the classes of the model, which are those of the config's dataset.
-    datasets = [
-        datasets_of(config, 'test')[0] if dataset.get('type') == 'Folder' else dataset
-        for dataset in datasets
-    ]
-    found = {None if own.get('metainfo') else presets.get(dataset_name(own)) for own in datasets}
-    return found.pop() if len(found) == 1 and not hierarchy_metrics(config) else None
-
-
-def fill_in_classes(config: Config, dataset: Any, model: TrainedClasses | None) -> None:
-    """Take from a dataset what the config leaves as ``None``: its classes and their tree.
-
-    An HSSN head's tree is part of the model, so it is that of a trained ``model`` if there is one.
-    It is written out, where another model's config names the file, which may be regrouped later.
-    """
-    heads, blanks = _hssn_heads(config), blanks_in(config)
-    if not blanks:
+def apply_options(config: Config, options: 'Options') -> None:
+    """Give every part of the config the same hierarchy, and ask for what a report shows."""
+    for head in hssn_heads(config.model):
+        head.setdefault('classes', None)
+        head.setdefault('hierarchy', None)
+    if options.is_training:
+        if options.hierarchy:
+            _use_hierarchy(config, options.hierarchy, _PHASES)
         return
-    first = next(members(dataset))
-    classes = list(first.metainfo['classes'])
-    tree: Any = None
-    if heads and model:
-        tree = _written_out(model.hierarchy)
-    elif isinstance(first, Folder):
-        source = None if heads else first.classes.source
-        tree = source or _written_out(first.classes.hierarchy)
-    known = {'num_classes': len(classes), 'classes': classes, 'hierarchy': tree}
-    for part, key in blanks:
+
+    folder_hierarchy = datasets_of(config, 'test')[0].get('hierarchy')
+    for dataset in _folders(config.test_domains):
+        dataset.setdefault('default_hierarchy', folder_hierarchy)
+    if hierarchy := options.hierarchy or _implied_hierarchy(config):
+        _use_hierarchy(config, hierarchy, ('val', 'test'), names_folders=bool(options.hierarchy))
+    for metric in _hierarchy_metrics(config, 'test'):
+        metric.setdefault('keep_worst', _WORST_IMAGES)
+        metric.setdefault('backoff', True)
+
+
+def _use_hierarchy(
+    config: Config, hierarchy: str, phases: Sequence[str], names_folders: bool = True
+) -> None:
+    """Score under this tree, and add a ``HierarchyMetric`` to an evaluator that has none.
+
+    An HSSN head takes the tree too. So does a ``Folder`` that has no tree of its own, whose ids
+    may follow that tree's order.
+    """
+    for phase in phases:
+        key = f'{phase}_evaluator'
+        if config.get(key) and not _hierarchy_metrics(config, phase):
+            others = config[key]
+            if isinstance(others, dict):
+                others = others.get('metrics', others)
+            if not isinstance(others, list | tuple):
+                others = [others]
+            config[key] = [*others, dict(type='HierarchyMetric')]
+        for metric in _hierarchy_metrics(config, phase):
+            metric['hierarchy'] = hierarchy
+    for head in hssn_heads(config.model):
+        head['hierarchy'] = hierarchy
+    if names_folders:
+        loaders = [config.get(f'{phase}_dataloader') for phase in phases]
+        for dataset in _folders([loaders, config.get('test_domains')]):
+            dataset['default_hierarchy'] = hierarchy
+
+
+def _implied_hierarchy(config: Config) -> str | None:
+    """Return the preset that suits a config without a ``HierarchyMetric``, such as a stock one."""
+    if _hierarchy_metrics(config, 'test'):
+        return None
+    streets = [name for name, kind in BY_NAME.items() if issubclass(kind, StreetScenes)]
+    presets = {**dict.fromkeys(streets, 'cityscapes'), **_PRESETS}
+    found = set()
+    for dataset in datasets_in(config.test_domains):
+        if dataset.get('type') == 'Folder':  # It takes the classes of the config's dataset.
+            dataset = datasets_of(config, 'test')[0]
+        found.add(None if dataset.get('metainfo') else presets.get(dataset_name(dataset)))
+    return found.pop() if len(found) == 1 else None
+
+
+def apply_facts(config: Config, facts: DataFacts) -> None:
+    """Fill in what the config leaves to the data, and fit it to the images."""
+    _fill_in_blanks(config, facts)
+    _use_image_format(config, facts.image_format)
+    if facts.has_mixed_sizes:  # A segmentor stacks the images of a batch.
+        phase = 'test' if 'test_domains' in config else 'val'
+        config[f'{phase}_dataloader']['batch_size'] = 1
+    config.model = with_corrected_losses(config.model)
+
+
+def _blanks(config: Config) -> list[tuple[_Settings, str]]:
+    """Return each setting that is ``None`` and left to the data, with the part that has it."""
+    metrics = [metric for phase in _PHASES for metric in _hierarchy_metrics(config, phase)]
+    return [
+        (part, key)
+        for part in (*nodes(config.model), *metrics)
+        for key in ('num_classes', 'classes', 'hierarchy')
+        if key in part and part[key] is None
+    ]
+
+
+def has_blanks(config: Config) -> bool:
+    return bool(_blanks(config))
+
+
+def _fill_in_blanks(config: Config, facts: DataFacts) -> None:
+    # An HSSN head's tree is part of the model, so it is written out. Another model's config names
+    # the file, which may be regrouped later.
+    tree: Any
+    if hssn_heads(config.model):
+        tree = facts.trained_hierarchy or facts.hierarchy
+    else:
+        tree = facts.hierarchy_source or facts.hierarchy
+    if isinstance(tree, Hierarchy):
+        tree = [list(branch) for branch in tree.branches]
+    known = {'num_classes': len(facts.classes), 'classes': facts.classes, 'hierarchy': tree}
+    for part, key in _blanks(config):
         if known[key] is None:
             raise InputError(f'{part["type"]} needs a class tree: give --hierarchy')
         part[key] = known[key]
 
 
-def blanks_in(config: Config) -> list[tuple[MutableMapping[str, Any], str]]:
-    """Each setting that is left to the dataset, with the part of the config that has it."""
-    for head in _hssn_heads(config):
-        head.setdefault('classes', None)
-        head.setdefault('hierarchy', None)
-    parts = [*nodes(config.model), *(m for p in _PHASES for m in hierarchy_metrics(config, p))]
-    keys = ('num_classes', 'classes', 'hierarchy')
-    return [(part, key) for part in parts for key in keys if part.get(key, '') is None]
+def _use_image_format(config: Config, image_format: ImageFormat) -> None:
+    """Write the format into the model and every pipeline, so that stock tools apply it too."""
+    everything = list(config.values())
+    names_reader = any(step_name(step) == 'LoadImage' for step in nodes(everything))
+    if image_format.is_8_bit_rgb and not names_reader:
+        return
+    use_own_reader(everything, image_format)
+    for part in nodes([config.model, config.get('data_preprocessor')]):
+        backbone = part.get('backbone')
+        if isinstance(backbone, Mapping) and backbone.get('in_channels', 3) != image_format.bands:
+            part['backbone']['in_channels'] = image_format.bands
+        if part.get('mean') is not None and part.get('std') is not None:
+            for key in ('mean', 'std'):
+                part[key] = _for_bands(part[key], image_format.bands)
 
 
-def _written_out(tree: Hierarchy) -> list[list[str]]:
-    return [list(branch) for branch in tree.branches]
+def _for_bands(values: Sequence[float], bands: int) -> list[float]:
+    """Give the bands past those that a config knows the mean of its values."""
+    return [values[band] if band < len(values) else fmean(values) for band in range(bands)]
 
 
-def hierarchy_metrics(config: Config, phase: str = 'test') -> list[MutableMapping[str, Any]]:
-    metrics = nodes(config.get(f'{phase}_evaluator'))
-    return [node for node in metrics if node.get('type') == 'HierarchyMetric']
+def hierarchy_of(config: Mapping[str, Any], classes: Sequence[str]) -> Hierarchy:
+    """Return the first tree of a config that fits the classes, or else a preset or a flat tree.
+
+    A config may keep its base's tree in an evaluator that the run does not use.
+    """
+    parts = nodes([config['model'], config.get('test_evaluator'), config.get('val_evaluator')])
+    for source in [part['hierarchy'] for part in parts if part.get('hierarchy')]:
+        try:
+            return Hierarchy.load(source).for_classes(classes)
+        except (InputError, FileNotFoundError) as error:
+            _LOGGER.warning(f'A tree of the config is passed over: {error}')
+    return Hierarchy.guess(classes)
 
 
-def _hssn_heads(config: Config) -> list[MutableMapping[str, Any]]:
-    return [part for part in nodes(config.model) if part.get('type') == 'HSSNHead']
+def hssn_heads(model: Any) -> list[_Settings]:
+    return [part for part in nodes(model) if part.get('type') == 'HSSNHead']
+
+
+def _hierarchy_metrics(config: Config, phase: str) -> list[_Settings]:
+    parts = nodes(config.get(f'{phase}_evaluator'))
+    return [part for part in parts if part.get('type') == 'HierarchyMetric']
+
+
+def _folders(settings: Any) -> list[_Settings]:
+    return [part for part in nodes(settings) if part.get('type') == 'Folder']

@@ -1,36 +1,34 @@
-"""Modules that compute ``Predictor``'s results from pixel values, in a form that can be exported.
+"""A segmentation model's prediction from pixel values, in a form that can be exported.
 
 A segmentation model is exported as two graphs that are then joined. ``SegmentationInput`` computes
 image sizes from tensor values, and ``torch.export`` cannot carry such sizes through every backbone.
 
 Shapes: N images of H x W pixels with C channels, which the test pipeline resizes to h x w, and K
-classes or bins.
+classes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mmseg_hyp import rbc
 from mmseg_hyp.data.image_format import ImageFormat
+from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, level_probabilities, path_scores
-from mmseg_hyp.tasks.horizon.centre_square import centre_square
+from mmseg_hyp.task import OnnxModel
 from mmseg_hyp.tasks.segmentation.graph_resizing import apply_step, check_exportable
 from mmseg_hyp.tasks.segmentation.models.coarse import head_logits, last_head
 from mmseg_hyp.tasks.segmentation.models.stock_heads import require_classifier
+from mmseg_hyp.tasks.segmentation.prediction import Segmentation
 
-
-def _normalise(preprocessor: Any, images: Tensor, expects_bgr: bool) -> Tensor:
-    """Normalise RGB images as ``preprocessor`` does. ``expects_bgr`` describes its usual input."""
-    if images.shape[1] == 3 and getattr(preprocessor, 'channel_conversion', False) != expects_bgr:
-        images = images.flip(1)
-    if not preprocessor._enable_normalize:
-        return images
-    return (images - preprocessor.mean) / preprocessor.std
+#: The heights and widths from which the large image of an export's check is chosen.
+_LARGE_SIZES = ((701, 1103), (1401, 2203), (2101, 3303))
+#: A larger image is only used if its class scores are at most this many values (600 MB).
+_MAX_SCORES = 150_000_000
 
 
 class SegmentationInput(nn.Module):
@@ -45,19 +43,15 @@ class SegmentationInput(nn.Module):
         super().__init__()
         for step in steps:
             check_exportable(step)
-        self.steps, self.is_8_bit = steps, not image_format.low
-        ends = (image_format.low, image_format.high, *image_format.limits)
-        self.low, self.high, self.floor, self.ceiling = (
-            torch.tensor(values, dtype=torch.float32).view(-1, 1, 1) for values in ends
-        )
+        self.steps, self.image_format = steps, image_format
 
     def forward(self, images: Tensor) -> Tensor:
         """Map input images (N, C, H, W) to the pipeline's output (N, C, h, w)."""
-        if not self.is_8_bit:  # as in `ImageFormat.convert`
-            images = torch.where(images.isnan(), self.low, images).clamp(self.floor, self.ceiling)
-            images = (images - self.low) * (255 / (self.high - self.low))
+        is_8_bit = not self.image_format.low
+        if not is_8_bit:
+            images = self.image_format.scale(images.movedim(1, 3)).movedim(3, 1)
         for step in self.steps:
-            images = apply_step(step, images, self.is_8_bit)
+            images = apply_step(step, images, is_8_bit)
         return images
 
 
@@ -80,6 +74,9 @@ class SegmentationGraph(nn.Module):
                 'model.test_cfg.mode=whole`, and export the checkpoint that it writes'
             )
         self.model = model
+        # The preprocessor's own padding would fix the image's size in the graph.
+        self.padding = model.data_preprocessor.test_cfg or {}
+        model.data_preprocessor.test_cfg = None
         self.num_classes = hierarchy.sizes[0]
         self.output_names = [f'L{level}' for level in range(len(hierarchy.levels))]
 
@@ -98,7 +95,7 @@ class SegmentationGraph(nn.Module):
     def forward(self, resized: Tensor, images: Tensor) -> tuple[Tensor, ...]:
         """Score ``resized`` (N, C, h, w) at the size of ``images``. Outputs are (N, K, H, W)."""
         head = last_head(self.model)
-        inputs = self._pad(_normalise(self.model.data_preprocessor, resized, expects_bgr=True))
+        inputs = self._pad(self._normalise(resized))
         logits = head_logits(self.model, inputs, [])
         logits = _resize(logits, inputs.shape[2:], head.align_corners)
         logits = logits[:, :, : resized.shape[2], : resized.shape[3]]
@@ -112,10 +109,18 @@ class SegmentationGraph(nn.Module):
             return (*_mix_channels(logits.softmax(1), self.path_sums), *probabilities)
         return tuple(probabilities)
 
+    def _normalise(self, images: Tensor) -> Tensor:
+        """Run the model's own data preprocessor, which takes a list, on the batch as one image."""
+        count, bands, height, width = images.shape
+        if bands == 3:
+            images = images.flip(1)  # The pipeline gives BGR.
+        stacked = images.transpose(0, 1).reshape(bands, count * height, width)
+        normalised = self.model.data_preprocessor({'inputs': [stacked]})['inputs'][0]
+        return normalised.reshape(bands, count, height, width).transpose(0, 1)
+
     def _pad(self, inputs: Tensor) -> Tensor:
         """Pad on the right and at the bottom, as the data preprocessor does at test time."""
-        preprocessor = self.model.data_preprocessor
-        settings = preprocessor.test_cfg or {}
+        preprocessor, settings = self.model.data_preprocessor, self.padding
         height, width = inputs.shape[2:]
         if size := settings.get('size'):
             bottom = torch.sym_max(size[-2], height) - height
@@ -150,30 +155,50 @@ class _AdaptivePool(nn.Module):
         return down @ features @ across.T
 
     def _means(self, length: int) -> Tensor:
-        cell, at = torch.arange(self.cells).unsqueeze(1), torch.arange(length)
-        inside = ((at + 1) * self.cells > cell * length) & (at * self.cells < (cell + 1) * length)
+        cell, pixel = torch.arange(self.cells).unsqueeze(1), torch.arange(length)
+        reaches_cell = (pixel + 1) * self.cells > cell * length
+        inside = reaches_cell & (pixel * self.cells < (cell + 1) * length)
         return inside.float() / inside.float().sum(1, keepdim=True)
 
 
-class HorizonGraph(nn.Module):
-    """Images (N, C, H, W) to probabilities (N, 2, K), and to alpha and rho in pixels (N, 2).
+def onnx_model(model: TrainedModel) -> OnnxModel:
+    tree = model.hierarchy
+    resizing = SegmentationInput(model.steps, model.image_format)
+    graph = SegmentationGraph(model.model, tree)
+    levels = graph.output_names[: len(tree.levels)]
+    metadata = {
+        'names': dict(zip(levels, tree.levels, strict=True)),
+        'parents': dict(zip(levels, tree.parents, strict=False)),
+        'palette': model.spec.palette,
+        'image_format': model.image_format.to_settings(),
+        'resize': [],  # These would be the steps that are left to the caller.
+    }
+    return OnnxModel(graph, graph.output_names, metadata, resizing)
 
-    Args:
-        model: A ``HorizonEstimator``.
-        size: The side of the square that the model sees.
+
+def onnx_error(outputs: Mapping[str, np.ndarray], expected: Segmentation) -> float:
+    """Compare the best score, and the score of the expected label, with the expected confidence.
+
+    Together these check the label, and allow either label where two scores are tied.
     """
+    errors = []
+    for level, confidence in enumerate(expected.confidence):
+        scores = outputs[f'L{level}']
+        label_scores = np.take_along_axis(scores, expected.labels[level][None], 0)[0]
+        errors.append(np.abs(scores.max(0) - confidence).max())
+        errors.append(np.abs(label_scores - confidence).max())
+    return float(np.max(errors))
 
-    output_names = ('probabilities', 'line')
 
-    def __init__(self, model: Any, size: int) -> None:
-        super().__init__()
-        self.model, self.size = model, size
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        head = self.model.head
-        square = centre_square(images.round(), self.size)
-        logits = self.model(_normalise(self.model.data_preprocessor, square, expects_bgr=False))
-        probs = rbc.normalise(logits, head.normalisation)
-        alpha, rho = (rbc.decode(probs[:, at], head.edges[at], head.decoding) for at in range(2))
-        short_side = torch.sym_min(images.shape[2], images.shape[3])
-        return probs, torch.stack([alpha, rho * short_side], 1)
+def large_image_size(model: TrainedModel) -> tuple[int, int]:
+    """Choose a size that the test pipeline reduces to half or less, if memory allows one."""
+    for height, width in _LARGE_SIZES:
+        if height * width * model.hierarchy.sizes[0] > _MAX_SCORES:
+            break
+        blank = np.zeros((height, width), np.uint8)
+        results: dict[str, Any] = {'img': blank, 'img_shape': (height, width)}
+        for step in model.steps:
+            results = step(results)
+        if 4 * results['img'].size <= height * width:
+            return height, width
+    return _LARGE_SIZES[0]

@@ -1,60 +1,51 @@
-"""Fitting a config's pipelines and model to the images, and to what scoring needs."""
+"""Fitting segmentation pipelines to the images, and to what scoring needs."""
 
-from collections.abc import Mapping, MutableMapping, Sequence
-from statistics import fmean
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-from mmengine import Config
 
 from mmseg_hyp.data.checking import Findings
 from mmseg_hyp.data.image_format import ImageFormat
+from mmseg_hyp.engine.datasets import members
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.tasks.segmentation.checks import require_image_format, validate_datasets
-from mmseg_hyp.tasks.segmentation.datasets.loading import loads_plain_image, step_name
+from mmseg_hyp.tasks.segmentation.datasets.loading import LoadImage, loads_plain_image, step_name
 from mmseg_hyp.tasks.segmentation.datasets.paired import PairedDataset
-from mmseg_hyp.utils.settings import nodes, task_of
+from mmseg_hyp.utils.settings import datasets_in, nodes
 
 #: A segmentor undoes these in its prediction, so they must not be applied to the label.
 _UNDONE = ('Resize', 'ResizeShortestEdge', 'ResizeToMultiple', 'RandomResize', 'RandomFlip')
+_NOT_ON_PIXELS = ('LoadAnnotations', 'LoadDepthAnnotation', 'LoadImageFromNDArray', 'Pack')
 #: Images of different sizes on which a pipeline is tried, at most.
 _TRIED_SIZES = 8
 
 
-def reads_plain_images(settings: Any) -> bool:
-    """Whether the pipelines in ``settings`` leave the decoding of images to this package."""
-    return any(map(loads_plain_image, nodes(settings)))
-
-
-def use_image_format(config: Config, image_format: ImageFormat, *datasets: Any) -> None:
-    """Have the model, every pipeline of the config, and those of ``datasets`` take this format."""
-    steps = list(nodes([list(config.values()), datasets]))
-    if image_format.is_8_bit_rgb and not any(step_name(step) == 'LoadImage' for step in steps):
-        return
-    for step in steps:
+def use_own_reader(settings: Any, image_format: ImageFormat | None = None) -> None:
+    """Have the pipelines in nested settings read images of any depth and number of bands."""
+    for step in nodes(settings):
         if loads_plain_image(step):
             to_float32 = step.get('to_float32', False)
             step.clear()
-            step.update(
-                type='LoadImage', image_format=image_format.to_settings(), to_float32=to_float32
-            )
-        elif step_name(step) == 'PhotoMetricDistortion':  # it would cut the values to 8 bits
+            step.update(type='LoadImage', to_float32=to_float32)
+            if image_format:
+                step['image_format'] = image_format.to_settings()
+        elif step_name(step) == 'PhotoMetricDistortion':  # It would cut the values to 8 bits.
             step['type'] = 'ColourDistortion'
 
-    for part in nodes([config.model, config.get('data_preprocessor')]):
-        backbone = part.get('backbone')
-        if (
-            isinstance(backbone, MutableMapping)
-            and backbone.get('in_channels', 3) != image_format.bands
-        ):
-            backbone['in_channels'] = image_format.bands
-        if part.get('mean') is not None and part.get('std') is not None:
-            for key in ('mean', 'std'):
-                part[key] = _for_bands(part[key], image_format.bands)
+
+def image_readers(dataset: Any) -> list[LoadImage]:
+    """Return the steps of a built dataset that decode images, unless it has its own decoder."""
+    pipelines = [getattr(member, 'pipeline', None) for member in members(dataset)]
+    steps = [step for pipeline in pipelines for step in getattr(pipeline, 'transforms', ())]
+    return [step for step in steps if isinstance(step, LoadImage)]
 
 
-def _for_bands(values: Sequence[float], bands: int) -> list[float]:
-    """Bands past those that a config knows get the mean of their values."""
-    return [*values[:bands], *[fmean(values)] * (bands - len(values))]
+def steps_on_pixels(config: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the test pipeline's steps that make a prediction differ from one on the file."""
+    return [
+        step
+        for dataset in datasets_in(config.get('test_dataloader'))[:1]
+        for step in dataset['pipeline']
+        if not (loads_plain_image(step) or step_name(step).startswith(_NOT_ON_PIXELS))
+    ]
 
 
 def with_whole_labels(pipeline: Sequence[Any]) -> list[Any]:
@@ -81,25 +72,3 @@ def require_whole_labels(dataset: Any, findings: Findings) -> None:
                 f'into one of {columns}x{rows}, but predictions are scored at the size of the '
                 'image: take out the step that crops or pads it'
             )
-
-
-def check_for_scoring(
-    config: Config, datasets: Mapping[str, Any], image_format: ImageFormat
-) -> dict[str, dict[str, Any]]:
-    """Check the datasets that a trained model is to run on, and return each one's data loader."""
-    findings = validate_datasets(list(datasets.values()))
-    if reads_plain_images(config.test_dataloader):
-        require_image_format(findings, image_format)
-    loaders = {}
-    for (name, dataset), found in zip(datasets.items(), findings, strict=True):
-        # Workers that outlived their dataset would pile up.
-        loaders[name] = {**config.test_dataloader, 'dataset': dataset, 'persistent_workers': False}
-        if task_of(config.model) == 'segmentation':
-            require_whole_labels(dataset, found)
-            loaders[name] = with_batches_that_stack(loaders[name], found)
-    return loaders
-
-
-def with_batches_that_stack(loader: Mapping[str, Any], findings: Findings) -> dict[str, Any]:
-    """A segmentor stacks the images of a batch, so images of mixed sizes are taken one by one."""
-    return dict(loader) if len(findings.shapes) == 1 else {**loader, 'batch_size': 1}

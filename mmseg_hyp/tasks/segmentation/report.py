@@ -1,94 +1,44 @@
-"""What each task's metric adds to a domain's entry in the results file."""
+"""What a segmentation test adds to its results: levels, back-off and pictures."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import mmcv
 import numpy as np
-from mmengine import Config, dist
-from mmengine.runner import Runner
-from PIL import Image
 
-from mmseg_hyp.checkpoints.model_spec import OTHER_TREE, calibration_under
-from mmseg_hyp.engine.checkpoint_guard import guard_of
+from mmseg_hyp.data.image_format import read_picture
+from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.evaluation.scores import flat_metrics
 from mmseg_hyp.hierarchy.colours import node_colours
+from mmseg_hyp.reporting.overlays import blend
 from mmseg_hyp.reporting.panels import save_panels
-from mmseg_hyp.reporting.results import slug
-from mmseg_hyp.tasks.horizon.metric import HorizonMetric
-from mmseg_hyp.tasks.horizon.pictures import draw_horizon
+from mmseg_hyp.reporting.report_pictures import PictureFolder
+from mmseg_hyp.task import Entry
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
-from mmseg_hyp.tasks.stereo.metric import StereoMetric
-from mmseg_hyp.tasks.stereo.pictures import draw_stereo
-from mmseg_hyp.utils.settings import nodes
+from mmseg_hyp.tasks.segmentation.samples import labels_of, prediction_of
+from mmseg_hyp.utils.files import output_name
 
-#: Images shown for each domain in the report.
-_WORST_IMAGES = 3
-_DETAILS: dict[str, dict[str, Any]] = {
-    'HierarchyMetric': {'keep_worst': _WORST_IMAGES, 'backoff': True},
-    'StereoMetric': {'keep_worst': _WORST_IMAGES},
-}
-#: Of the thresholds that are counted, every so many are drawn.
+#: The back-off curve is drawn at every tenth of the thresholds that are counted.
 _CURVE_STRIDE = 10
-Entry = dict[str, Any]
 
 
-def ask_for_details(config: Config) -> None:
-    """Have the metrics keep what the report shows, which a validation has no use for."""
-    for metric in nodes(config.test_evaluator):
-        for key, value in _DETAILS.get(str(metric.get('type')), {}).items():
-            metric.setdefault(key, value)
-
-
-def entries_of(runner: Runner, name: str, entry: Entry) -> dict[str, Entry]:
-    """The entries of the domain that has just run: its own, and one for each subset."""
-    entries, notes = {name: entry}, list(entry.get('notes', ()))
-    folder = Path(runner.log_dir, 'pictures', slug(name))
-    for metric in runner.test_evaluator.metrics if dist.is_main_process() else ():
-        fields, subsets = _details(
-            metric, runner.test_dataloader.dataset, folder, Path(runner.work_dir)
-        )
-        entry.update(fields)
-        if isinstance(metric, HierarchyMetric) and metric.backoff:
-            reached = _reached(metric, guard_of(runner).loaded)
-            notes += reached.pop('notes', [])
-            entry.update(reached)
-        if reason := getattr(metric, 'why_no_calibration', None):
-            notes.append(f'no calibration scores, because {reason}')
-        entries.update({f'{name}/{key}': {'part_of': name, **own} for key, own in subsets.items()})
-    if notes:
-        entry['notes'] = notes
-    return entries
-
-
-def _details(metric: Any, dataset: Any, folder: Path, base: Path) -> tuple[Entry, dict[str, Entry]]:
-    """Return more fields for a domain that was just scored, and an entry for each of its subsets.
-
-    Pictures go into ``folder``, and are named by their paths below ``base``.
-    """
-    if isinstance(metric, HierarchyMetric):
-        return _segmentation(metric, dataset, folder, base)
-    if isinstance(metric, HorizonMetric):
-        return _horizons(metric, dataset, folder, base)
-    if isinstance(metric, StereoMetric):
-        return _disparities(metric, dataset, folder, base), {}
-    return {}, {}
-
-
-def subsets_by_path(dataset: Any) -> dict[str, str]:
-    """The subset of each image that has one, unless the dataset was limited to a single subset."""
-    infos = (
-        () if getattr(dataset, 'subset', None) else map(dataset.get_data_info, range(len(dataset)))
-    )
-    return {info['img_path']: info['subset'] for info in infos if info.get('subset')}
-
-
-def _segmentation(
-    metric: HierarchyMetric, dataset: Any, folder: Path, base: Path
+def describe_results(
+    metric: HierarchyMetric, dataset: Any, model: TrainedModel, pictures: PictureFolder
 ) -> tuple[Entry, dict[str, Entry]]:
+    """Return more fields for a domain that was just scored, and an entry for each subset."""
     colours = node_colours(metric.hierarchy, dataset.metainfo['palette'])
-    for level, own in zip(metric.levels.values(), colours, strict=True):
-        level['colours'] = own
+    for level, level_colours in zip(metric.levels.values(), colours, strict=True):
+        level['colours'] = level_colours
+    worst = save_panels(metric.worst, colours, pictures.folder, pictures.work_dir)
+    fields: Entry = {'levels': metric.levels, 'worst': worst}
+    if metric.total.backoff:
+        fields.update(_describe_backoff(metric, model))
+    if metric.why_no_calibration:
+        fields['notes'] = [f'no calibration scores, because {metric.why_no_calibration}']
+        for image in worst:
+            for panels in image['levels'].values():
+                (pictures.work_dir / panels.pop('confidence')).unlink()
+
     subsets = {}
     for name, counts in metric.subsets.items():
         if name and counts.statistics[0].confusion.any():
@@ -98,73 +48,31 @@ def _segmentation(
                 'metrics': flat_metrics(levels),
                 'levels': levels,
             }
-    total = metric.total
-    fields: Entry = {
-        'levels': metric.levels,
-        'worst': save_panels(metric.worst, colours, folder, base),
-    }
-    for image in fields['worst'] if metric.why_no_calibration else ():
-        for panels in image['levels'].values():
-            (base / panels.pop('confidence')).unlink()
-    if total.backoff:
-        accuracy, specificity = (part[::_CURVE_STRIDE].tolist() for part in total.backoff.curve())
-        curve = {'x_label': 'specificity', 'x': specificity, 'series': {'accuracy': accuracy}}
-        fields['curves'] = {'Back-off, at every threshold': {**curve, 'from_zero': False}}
     return fields, subsets
 
 
-def _reached(metric: HierarchyMetric, metadata: dict[str, Any]) -> Entry:
-    """What the checkpoint's back-off threshold gives, if it was fitted under this tree."""
-    if 'threshold' not in metadata.get('calibration', {}):
-        return {}
-    threshold = (calibration_under(metadata, metric.hierarchy) or {}).get('threshold')
-    if threshold is None:
-        return {'notes': [OTHER_TREE]}
-    return {'backoff': metric.total.backoff.at(threshold)}
-
-
-def _horizons(
-    metric: HorizonMetric, dataset: Any, folder: Path, base: Path
-) -> tuple[Entry, dict[str, Entry]]:
-    def examples(images: list[Any]) -> list[Entry]:
-        ranked = sorted(images, key=lambda image: image.error)
-        chosen = {'Median error': ranked[len(ranked) // 2], 'Largest error': ranked[-1]}
-        chosen['Least certain'] = min(images, key=lambda image: image.probs.max(1).prod())
-        entries = []
-        for reason, image in chosen.items():
-            picture = draw_horizon(image, metric.edges, dataset.pixels(image.index))
-            caption = f'{reason}: {image.path}, horizon error {image.error:.3f}'
-            entries.append(_example(caption, picture, folder / f'{image.index}.jpg', base))
-        return entries
-
-    names, groups = subsets_by_path(dataset), defaultdict(list)
-    for image in metric.images:
-        groups[names.get(image.path, '')].append(image)
-    subsets = {
-        name: {
-            'images': len(images),
-            'metrics': metric.score(images),
-            'curves': metric.curves(images),
-            'examples': examples(images),
-        }
-        for name, images in groups.items()
-        if name
+def _describe_backoff(metric: HierarchyMetric, model: TrainedModel) -> Entry:
+    counts = metric.total.backoff
+    accuracy, specificity = counts.curve()
+    curve = {
+        'x_label': 'specificity',
+        'x': specificity[::_CURVE_STRIDE].tolist(),
+        'series': {'accuracy': accuracy[::_CURVE_STRIDE].tolist()},
+        'from_zero': False,
     }
-    shown = [] if subsets else examples(metric.images)
-    return {'curves': metric.curves(metric.images), 'examples': shown}, subsets
+    fields: Entry = {'curves': {'Back-off, at every threshold': curve}}
+    if model.why_no_threshold:
+        fields['notes'] = [model.why_no_threshold]
+    elif model.threshold is not None and metric.hierarchy.ancestors == model.hierarchy.ancestors:
+        fields['backoff'] = counts.at(model.threshold)
+    return fields
 
 
-def _disparities(metric: StereoMetric, dataset: Any, folder: Path, base: Path) -> Entry:
-    examples = []
-    for rank, pair in enumerate(metric.worst, 1):
-        caption = f'{pair.path}: EPE {-pair.score:.2f}'
-        examples.append(_example(caption, draw_stereo(pair.content), folder / f'{rank}.jpg', base))
-    left_out = getattr(dataset, 'description', {}).get('left_out', {})
-    left_out = {**left_out, 'pairs_without_a_valid_pixel': metric.total.unscored}
-    return {'curves': metric.curves(), 'examples': examples, 'left_out': left_out}
-
-
-def _example(caption: str, picture: np.ndarray, path: Path, base: Path) -> Entry:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(picture).save(path, quality=90)
-    return {'caption': caption, 'picture': path.relative_to(base).as_posix()}
+def draw_sample(sample: Any, dataset: Any) -> tuple[Path, np.ndarray]:
+    """Draw the image under its label, and beside it under its prediction."""
+    image = mmcv.imresize(read_picture(Path(sample.img_path)), sample.ori_shape[::-1])
+    fields, meta = sample.to_dict(), dataset.metainfo
+    maps = [labels_of(fields)] if 'gt_sem_seg' in fields else []
+    maps.append(prediction_of(fields))
+    overlays = [blend(image, labels.long().cpu().numpy(), meta['palette']) for labels in maps]
+    return output_name(sample.img_path, meta), np.hstack([np.asarray(part) for part in overlays])

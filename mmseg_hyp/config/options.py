@@ -1,0 +1,54 @@
+"""The options of the commands that take a config."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Options:
+    """A command's flags. Each field is named after its flag, whose help describes it."""
+
+    command: Literal['train', 'test', 'calibrate', 'analyze']
+    config: str
+    checkpoint: str = ''
+    cfg_options: Mapping[str, Any] = field(default_factory=dict)
+    data_root: str | None = None
+    work_dir: str | None = None
+    launcher: str = 'none'
+    device: str | None = None
+    hierarchy: str | None = None
+    #: Whether to use mixed precision. In training, ``None`` leaves that to the hardware.
+    amp: bool | None = None
+
+    resume: bool = False
+    smoke: bool = False
+
+    domains: Sequence[str] = ()
+    protocol: str | None = None
+    tta: bool = False
+    ensemble: Sequence[str] = ()
+    predictions_dir: str | None = None
+    show_dir: str | None = None
+    show: bool = False
+    wait_time: float = 2
+
+    accuracy: float | None = None
+    all_images: bool = False
+
+    @property
+    def is_training(self) -> bool:
+        return self.command == 'train'
+
+    @property
+    def task_flags(self) -> list[str]:
+        """The flags that were given and that not every task supports."""
+        given = {
+            '--hierarchy': self.hierarchy,
+            '--domains': self.domains,
+            '--protocol': self.protocol not in (None, 'standard'),
+            '--ensemble': self.ensemble,
+            '--show': self.show or self.show_dir,
+            '--accuracy': self.accuracy is not None,
+        }
+        return [flag for flag, value in given.items() if value]

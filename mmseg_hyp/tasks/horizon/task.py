@@ -1,0 +1,156 @@
+"""What the commands need to know about horizon models."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from mmengine import Config
+from torch import nn
+from torch.utils.data import default_collate
+
+from mmseg_hyp import rbc
+from mmseg_hyp.checkpoints.model_spec import ModelSpec
+from mmseg_hyp.engine.datasets import subsets_by_path
+from mmseg_hyp.engine.inference import TrainedModel
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.temperature import SAMPLED_LOGITS, LogitSample
+from mmseg_hyp.ops.reservoir import Reservoir
+from mmseg_hyp.reporting.report_pictures import PictureFolder
+from mmseg_hyp.task import Entry, OnnxModel, Score, Task, register_task
+from mmseg_hyp.tasks.horizon import graph
+from mmseg_hyp.tasks.horizon.geometry import PARAMETERS
+from mmseg_hyp.tasks.horizon.metric import HorizonMetric, LineResult
+from mmseg_hyp.tasks.horizon.model import read_edges
+from mmseg_hyp.tasks.horizon.pictures import draw_horizon
+from mmseg_hyp.tasks.horizon.prediction import Horizon
+from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES
+from mmseg_hyp.utils.settings import nodes
+
+if TYPE_CHECKING:
+    from mmseg_hyp.workflows.inference_run import InferenceRun
+
+
+@register_task
+class HorizonTask(Task):
+    """A distribution over the slope of an image's horizon, and one over its offset."""
+
+    name = 'horizon'
+    scores = (
+        Score('AUC', 'area under the curve of horizon errors', 'percent', True),
+        Score('CRPS', 'continuous ranked probability score', 'bins', False),
+        *SPARSIFICATION_SCORES,
+    )
+    features = frozenset({'infer', 'calibrate', 'export', '--ensemble', '--protocol', '--show'})
+    model_types = ('HorizonEstimator', 'HorizonHead')
+    metric_types = ('HorizonMetric',)
+    prediction_steps = ('SquareView',)
+
+    def describe_model(
+        self, spec: ModelSpec, config: Mapping[str, Any], dataset_meta: Any, facts: Any
+    ) -> ModelSpec:
+        """Read in the bin edges that the config gives as files."""
+        for head, parameter in _edge_files(spec.model):
+            head[parameter] = read_edges(head[parameter])
+        return spec
+
+    def restore_settings(self, model: Config, spec: ModelSpec) -> None:
+        if _edge_files(model):
+            raise InputError('the checkpoint names a file for its bins, where it should hold them')
+
+    def describe_results(
+        self, metrics: Sequence[Any], dataset: Any, model: TrainedModel, folder: PictureFolder
+    ) -> tuple[Entry, dict[str, Entry]]:
+        metric = next((metric for metric in metrics if isinstance(metric, HorizonMetric)), None)
+        if metric is None:
+            return {}, {}
+        subset_of, groups = subsets_by_path(dataset), defaultdict(list)
+        for image in metric.images:
+            if image.path in subset_of:
+                groups[subset_of[image.path]].append(image)
+        subsets = {
+            name: {
+                'images': len(images),
+                'metrics': metric.score(images),
+                'curves': metric.curves(images),
+                'examples': _save_examples(images, metric.edges, dataset, folder),
+            }
+            for name, images in groups.items()
+        }
+        examples = [] if subsets else _save_examples(metric.images, metric.edges, dataset, folder)
+        return {'curves': metric.curves(metric.images), 'examples': examples}, subsets
+
+    def draw_sample(self, sample: Any, dataset: Any) -> tuple[Path, np.ndarray]:
+        result = LineResult.of(sample)
+        name = Path(f'{result.index}_{Path(result.path).stem}.png')
+        return name, draw_horizon(result, sample['edges'], dataset.pixels(result.index))
+
+    def combine_models(self, model: Any, others: Sequence[Any]) -> None:
+        model.ensemble_with(others)
+
+    def predict(self, model: TrainedModel, images: Sequence[np.ndarray]) -> Horizon:
+        (pixels,) = images
+        results = {
+            'img': pixels,
+            'ori_shape': pixels.shape[:2],
+            'lines': np.empty((0, 3)),
+            'img_path': '',
+            'sample_idx': 0,
+        }
+        (sample,) = model.predict_batch(default_collate([model.steps[0].for_prediction(results)]))
+        return Horizon(pixels, LineResult.of(sample), sample['edges'].numpy())
+
+    def classifiers(self, model: Any) -> Sequence[nn.Module]:
+        return [model.head.linear]
+
+    @torch.no_grad()
+    def sample_logits(self, run: 'InferenceRun') -> dict[str, LogitSample]:
+        head = run.model.head
+        reservoir = Reservoir(SAMPLED_LOGITS // head.edges.numel())
+        for batch in map(run.model.data_preprocessor, run.batches()):
+            reservoir.offer(run.model(batch['inputs']), batch['data_samples']['labels'][:, 0])
+        logits, lines = LogitSample.drawn_from(reservoir)
+        samples = {}
+        for position, name in enumerate(PARAMETERS):
+            bins = rbc.bin_indices(lines[:, position], head.edges[position].cpu())
+            samples[name] = LogitSample(logits[:, position], bins, None, head.normalisation)
+        return samples
+
+    def onnx_model(self, model: TrainedModel) -> OnnxModel:
+        return graph.onnx_model(model)
+
+    def onnx_error(self, outputs: Mapping[str, np.ndarray], expected: Horizon) -> float:
+        return graph.onnx_error(outputs, expected)
+
+    def large_image_size(self, model: TrainedModel) -> tuple[int, int]:
+        return 1401, 2203
+
+
+def _edge_files(model: Any) -> list[tuple[Any, str]]:
+    """Return the settings of each head that names a file of edges, with that parameter."""
+    return [
+        (part, parameter)
+        for part in nodes(model)
+        if part.get('type') == 'HorizonHead'
+        for parameter in PARAMETERS
+        if isinstance(part[parameter], str) and part[parameter] != 'quantiles'
+    ]
+
+
+def _save_examples(
+    images: Sequence[LineResult], edges: torch.Tensor, dataset: Any, folder: PictureFolder
+) -> list[dict[str, str]]:
+    ranked = sorted(images, key=lambda image: image.error)
+    chosen = {
+        'Median error': ranked[len(ranked) // 2],
+        'Largest error': ranked[-1],
+        'Least certain': min(images, key=lambda image: image.probs.max(1).prod()),
+    }
+    examples = []
+    for reason, image in chosen.items():
+        picture = draw_horizon(image, edges, dataset.pixels(image.index))
+        caption = f'{reason}: {image.path}, horizon error {image.error:.3f}'
+        examples.append(folder.save_example(picture, str(image.index), caption))
+    return examples

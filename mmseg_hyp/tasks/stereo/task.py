@@ -1,0 +1,95 @@
+"""What the commands need to know about stereo models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from mmengine import Config
+from torch import nn
+
+from mmseg_hyp.engine.inference import TrainedModel
+from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.temperature import SAMPLED_LOGITS, LogitSample
+from mmseg_hyp.ops.reservoir import Reservoir
+from mmseg_hyp.reporting.report_pictures import PictureFolder
+from mmseg_hyp.task import Entry, Score, Task, register_task
+from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES
+from mmseg_hyp.tasks.stereo.datasets import BY_NAME
+from mmseg_hyp.tasks.stereo.examples import StereoExample
+from mmseg_hyp.tasks.stereo.metric import StereoMetric
+from mmseg_hyp.tasks.stereo.pictures import draw_stereo
+from mmseg_hyp.tasks.stereo.prediction import Disparity
+from mmseg_hyp.utils.files import output_name
+from mmseg_hyp.utils.settings import nodes
+
+if TYPE_CHECKING:
+    from mmseg_hyp.config.options import Options
+    from mmseg_hyp.workflows.inference_run import InferenceRun
+
+#: The least accurate pairs that a report shows for each domain.
+_WORST_PAIRS = 3
+
+
+@register_task
+class StereoTask(Task):
+    """A distribution over disparities for each pixel of a rectified pair's left image."""
+
+    name = 'stereo'
+    scores = (
+        Score('EPE', 'end-point error', 'pixels', False),
+        Score('1PE', 'errors above 1 pixel', 'percent', False),
+        Score('3PE', 'errors above 3 pixels', 'percent', False),
+        Score('D1', 'errors above 3 pixels and 5%', 'percent', False),
+        *SPARSIFICATION_SCORES,
+    )
+    features = frozenset({'infer', 'calibrate', '--domains', '--pixels', '--right', '--show'})
+    model_types = ('StereoEstimator', 'DisparityHead')
+    metric_types = ('StereoMetric',)
+    datasets = BY_NAME
+
+    def apply_options(self, config: Config, options: 'Options') -> None:
+        if options.command == 'test':
+            for metric in nodes(config.test_evaluator):
+                if metric.get('type') in self.metric_types:
+                    metric.setdefault('keep_worst', _WORST_PAIRS)
+
+    def describe_results(
+        self, metrics: Sequence[Any], dataset: Any, model: TrainedModel, folder: PictureFolder
+    ) -> tuple[Entry, dict[str, Entry]]:
+        metric = next((metric for metric in metrics if isinstance(metric, StereoMetric)), None)
+        if metric is None:
+            return {}, {}
+        examples = []
+        for rank, pair in enumerate(metric.worst, 1):
+            caption = f'{pair.path}: EPE {-pair.score:.2f}'
+            examples.append(folder.save_example(draw_stereo(pair.content), str(rank), caption))
+        left_out = {'pairs_without_a_valid_pixel': metric.total.unscored}
+        return {'curves': metric.curves(), 'examples': examples, 'left_out': left_out}, {}
+
+    def draw_sample(self, sample: Any, dataset: Any) -> tuple[Path, np.ndarray]:
+        picture = draw_stereo(StereoExample.of(sample, sample['distributions'].maps()))
+        return output_name(sample['img_path'], dataset.metainfo), picture
+
+    def predict(self, model: TrainedModel, images: Sequence[np.ndarray]) -> Disparity:
+        left, right = images
+        if left.shape != right.shape:
+            sizes = ' and '.join(f'{image.shape[1]}x{image.shape[0]}' for image in images)
+            raise InputError(f'the left and right images must have one size, got {sizes}')
+        inputs = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
+        return Disparity(model.predict_batch({'inputs': inputs.unsqueeze(0)})[0])
+
+    def classifiers(self, model: Any) -> Sequence[nn.Module]:
+        return [branch[-1] for branch in model.head.scores]
+
+    def sample_logits(self, run: 'InferenceRun') -> dict[str, LogitSample]:
+        head = run.model.head
+        reservoir = Reservoir(SAMPLED_LOGITS * head.bin_width // head.max_disparity)
+        for sample in run.predictions():
+            for rows, chunk in sample['distributions'].scores.chunks():
+                truth = sample['truth'][rows].flatten()
+                bins = (truth.nan_to_num(0) / head.bin_width).long()
+                reservoir.offer(chunk.flatten(1).T, bins, where=truth < head.max_disparity)
+        scores, bins = LogitSample.drawn_from(reservoir)
+        return {'disparity': LogitSample(scores, bins, None, head.normalisation)}
