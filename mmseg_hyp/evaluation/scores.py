@@ -1,4 +1,4 @@
-"""Scores, in percent, from summed statistics. ``docs/evaluation.md`` defines each."""
+"""Compute scores, in percent, from summed statistics. ``docs/evaluation.md`` defines them."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -21,22 +21,25 @@ def score_levels(
     unlabelled: Collection[str] = (),
     protocol: str = 'standard',
 ) -> dict[str, dict[str, Any]]:
-    """Score every level.
+    """Compute the scores of every level of a hierarchy.
 
     Args:
-        statistics: The sum over all images, for each level.
-        hierarchy: The tree that they were counted under.
-        unlabelled: Classes that the dataset's labels cannot contain.
+        statistics: The statistics of each level, summed over all images.
+        hierarchy: The tree that the statistics were counted with.
+        unlabelled: The classes that the dataset's labels cannot contain.
         protocol: ``'standard'``, or ``'paper'`` for the averaging rules of the authors' code.
 
     Returns:
-        For ``'L0'``, ``'L1'``, ...: plain lists and numbers under ``metrics``, ``classes``,
-        ``parents`` (below the top level), ``classes_in_mean``, ``per_class`` (``None`` where a
-        class stays out of the mean), ``confusion`` and ``reliability``.
+        A dictionary for each of ``'L0'``, ``'L1'``, ... It holds plain lists and numbers under
+        ``metrics``, ``classes``, ``parents`` (below the top level), ``classes_in_mean``,
+        ``per_class`` (``None`` for a class left out of the mean), ``confusion`` and
+        ``reliability``.
     """
     check_protocol(protocol)
     if not statistics[0].confusion.any():
-        raise InputError('every pixel is void, so there is nothing to score: use a labelled split')
+        raise InputError(
+            'every pixel is ignored, so there is nothing to score: use a labelled split'
+        )
     leaves = [leaf for leaf, name in enumerate(hierarchy.classes) if name not in unlabelled]
     levels = {}
     for level, counts in enumerate(statistics):
@@ -56,12 +59,14 @@ def score_levels(
             for mean, name in _MEANS.items()
         }
         if level < len(hierarchy.parents):
-            entry['parents'] = [hierarchy.levels[level + 1][up] for up in hierarchy.parents[level]]
+            entry['parents'] = [
+                hierarchy.levels[level + 1][parent] for parent in hierarchy.parents[level]
+            ]
     return levels
 
 
 def without_calibration(levels: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """The result of :func:`score_levels`, less everything that depends on a confidence."""
+    """Copy the result of :func:`score_levels` without the entries that depend on confidences."""
     kept = {}
     for name, level in levels.items():
         kept[name] = {key: value for key, value in level.items() if key != 'reliability'}
@@ -72,7 +77,7 @@ def without_calibration(levels: Mapping[str, Mapping[str, Any]]) -> dict[str, di
 
 
 def flat_metrics(levels: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
-    """The scores that :func:`score_levels` returned, under keys such as ``'L0/mIoU'``."""
+    """Flatten the metrics of :func:`score_levels` into keys such as ``'L0/mIoU'``."""
     return {
         f'{name}/{measure}': value
         for name, level in levels.items()
@@ -81,6 +86,7 @@ def flat_metrics(levels: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
 
 
 def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -> dict[str, Any]:
+    """Score one level. The mask ``labelled`` (K,) marks the nodes that the labels can contain."""
     hits, truth = counts.confusion.diagonal(), counts.confusion.sum(1)
     union = truth + counts.confusion.sum(0) - hits
     total = truth.sum()
@@ -92,13 +98,17 @@ def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -
         'cwECE': np.abs(class_gaps).sum(1) / total,
         'cwECE_top1': np.abs(top_gaps).sum(1) / truth.clip(1),
     }
-    counted = {'IoU': labelled & (union > 0), 'Acc': truth > 0, 'cwECE': labelled}
-    counted['cwECE_top1'] = truth > 0
+    in_mean = {
+        'IoU': labelled & (union > 0),
+        'Acc': truth > 0,
+        'cwECE': labelled,
+        'cwECE_top1': truth > 0,
+    }
     if protocol == 'paper':
-        counted.update(IoU=hits > 0, Acc=hits > 0, cwECE_top1=np.ones_like(labelled))
+        in_mean.update(IoU=hits > 0, Acc=hits > 0, cwECE_top1=np.ones_like(labelled))
 
     means = {
-        mean: 100 * scores[name][counted[name]].sum() / max(counted[name].sum(), 1)
+        mean: 100 * scores[name][in_mean[name]].sum() / max(in_mean[name].sum(), 1)
         for mean, name in _MEANS.items()
     }
     metrics = {
@@ -110,7 +120,8 @@ def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -
     }
     per_class = {
         name: [
-            float(100 * v) if keep else None for v, keep in zip(values, counted[name], strict=True)
+            float(100 * value) if keep else None
+            for value, keep in zip(values, in_mean[name], strict=True)
         ]
         for name, values in scores.items()
     }

@@ -9,17 +9,18 @@ from torch import Tensor
 
 from mmseg_hyp.evaluation.chunks import Logits, argmax_with_values
 
+#: The maximum height and width of a thumbnail, in pixels.
 _LONG_SIDE = 640
 
 
 @dataclass(frozen=True)
 class Thumbnail:
-    """One level of one image, at every n-th pixel. All arrays are (h, w).
+    """The prediction of one level for one image, at every n-th pixel. All arrays are (h, w).
 
     Attributes:
-        truth: The true node, or -1 for void.
-        predicted: The predicted node.
-        confidence: Its probability.
+        truth: The index of the true node, or -1 for an ignored pixel.
+        predicted: The index of the predicted node.
+        confidence: The probability of the predicted node.
     """
 
     truth: np.ndarray
@@ -29,18 +30,31 @@ class Thumbnail:
 
 @torch.no_grad()
 def make_thumbnails(logits: Logits, labels: Tensor, ignore_index: int = 255) -> list[Thumbnail]:
-    """Return a thumbnail of every level."""
+    """Subsample an image's prediction and its labels (H, W), and return one thumbnail per level."""
     step = math.ceil(max(labels.shape) / _LONG_SIDE)
     leaves = labels[::step, ::step].cpu().numpy()
-    void = leaves == ignore_index
-    bands = []
+    ignored = leaves == ignore_index
+    confidences: list[list[Tensor]] = [[] for _ in logits.hierarchy.levels]
+    predictions: list[list[Tensor]] = [[] for _ in logits.hierarchy.levels]
     for rows in logits.values.row_slices():
-        if (first := rows.start + -rows.start % step) < rows.stop:
-            band = logits.values.chunk(slice(first, rows.stop))[:, ::step, ::step]
-            bands.append([argmax_with_values(scores) for scores in logits.read(band)[1]])
+        first_row = math.ceil(rows.start / step) * step
+        if first_row >= rows.stop:
+            continue
+        chunk = logits.values.chunk(slice(first_row, rows.stop))[:, ::step, ::step]
+        _, level_scores = logits.read(chunk)
+        for level, scores in enumerate(level_scores):
+            confidence, predicted = argmax_with_values(scores)
+            confidences[level].append(confidence)
+            predictions[level].append(predicted)
+
     thumbnails = []
-    for ancestors, *parts in zip(logits.hierarchy.ancestors, *bands, strict=True):
-        confidence, predicted = (torch.cat(own).cpu().numpy() for own in zip(*parts, strict=True))
-        truth = np.where(void, -1, np.take(ancestors, np.where(void, 0, leaves)))
-        thumbnails.append(Thumbnail(truth.astype(np.int32), predicted.astype(np.int32), confidence))
+    for level, ancestors in enumerate(logits.hierarchy.ancestors):
+        truth = np.where(ignored, -1, np.take(ancestors, np.where(ignored, 0, leaves)))
+        thumbnails.append(
+            Thumbnail(
+                truth=truth.astype(np.int32),
+                predicted=torch.cat(predictions[level]).cpu().numpy().astype(np.int32),
+                confidence=torch.cat(confidences[level]).cpu().numpy(),
+            )
+        )
     return thumbnails

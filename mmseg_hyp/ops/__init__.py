@@ -1,1 +1,1 @@
-"""Operations on tensors that work through large inputs in bounded memory."""
+"""Tensor operations that process large inputs in bounded memory."""
