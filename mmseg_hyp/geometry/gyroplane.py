@@ -2,7 +2,7 @@
 
 Shapes: N images, C channels, H x W = P pixels, K classes.
 
-Eq. 11 asks for a Möbius addition per pixel and class, a P x K x C tensor. Substituting Eq. 7 and
+Eq. 11 needs a Möbius addition per pixel and class, a P x K x C tensor. Substituting Eq. 7 and
 expanding leaves one matrix product. With feature x, offset r, unit normal u and curvature c:
 
     b = <r, u> / (1 - c|r|²)        v = u + 2cb r        t = 2 min(√c|x|, artanh(1 - margin))
@@ -12,7 +12,7 @@ With ``feature_map='clip'``, the feature itself is the point in the ball, and on
 
     t = 2 artanh(min(√c|x|, 1 - margin))
 
-geoopt stays out of this: its float32 ``arsinh`` is wrong for large negative input.
+This module does not use geoopt, whose float32 ``arsinh`` is wrong for large negative input.
 """
 
 import itertools
@@ -30,14 +30,14 @@ from mmseg_hyp.ops.resizing import chunk_length, slices
 
 #: The ways to map a feature into the ball: the exponential map (Eq. 7), or a norm clip alone.
 FEATURE_MAPS = ('exponential', 'clip')
-#: Floor on |x| and |w|, which are divided by. ReLU features can be all zero.
+#: The lower bound on the divisors |x| and |w|. Features after a ReLU can be all zero.
 _MIN_NORM = 1e-12
-#: Floor on 1 - c|r|², for an offset that rounding has put on the boundary.
-_MIN_ROOM = 1e-12
+#: The lower bound on 1 - c|r|², for an offset that rounding has put on the boundary.
+_MIN_BOUNDARY_GAP = 1e-12
 
 
 def check_ball(curvature: float, margin: float) -> None:
-    """Refuse a curvature or margin that describes no ball."""
+    """Raise an error unless the curvature is positive and the margin lies between 0 and 1."""
     if not 0 < curvature < math.inf:
         raise InputError(f'curvature must be positive (1 in the paper), got {curvature}')
     if not 0 < 1 - margin < 1:
@@ -64,14 +64,15 @@ def gyroplane_logits(
         features: Euclidean features x, (N, C, H, W).
         offsets: A point r on each gyroplane, (K, C), with norm below 1/√c.
         normals: The normal w of each gyroplane, (K, C).
-        curvature: c; the ball has curvature -c and radius 1/√c.
+        curvature: The value c. The ball has curvature -c and radius 1/√c.
         margin: Embeddings are shortened to norm (1 - margin)/√c at most. This argument is
             required. The paper uses 4e-3, and ``GyroplaneClassifier`` uses 0.5 by default.
         feature_map: ``'exponential'`` applies Eq. 7. ``'clip'`` uses each feature as a point of
             the ball, and only shortens the features that lie beyond the margin.
 
     Returns:
-        Logits, (N, K, H, W): float64 if an input is, else float32, also under autocast.
+        Logits, (N, K, H, W). They are float64 if any input is, and otherwise float32, even under
+        autocast.
 
     Example:
         >>> features = torch.tensor([0.3, -0.4]).view(1, 2, 1, 1)
@@ -82,7 +83,7 @@ def gyroplane_logits(
     """
     if margin is None:
         raise InputError(
-            'gyroplane_logits requires a margin, because the logits depend strongly on it. InferenceRun '
+            'gyroplane_logits requires a margin, because the logits depend strongly on it. Pass '
             "margin=4e-3 for the paper's model, or margin=0.5 for the default GyroplaneClassifier"
         )
     check_ball(curvature, margin)
@@ -96,29 +97,34 @@ def gyroplane_logits(
             'expected features (N, C, H, W), offsets (K, C) and normals (K, C), got '
             f'{tuple(features.shape)}, {tuple(offsets.shape)} and {tuple(normals.shape)}'
         )
-    double = torch.float64 in (features.dtype, offsets.dtype, normals.dtype)
-    dtype = torch.float64 if double else torch.float32
+    any_float64 = torch.float64 in (features.dtype, offsets.dtype, normals.dtype)
+    dtype = torch.float64 if any_float64 else torch.float32
     with torch.autocast(features.device.type, enabled=False):
         directions, shifts, scales = (
             term.to(dtype) for term in class_terms(offsets, normals, curvature)
         )
         pixels = features.flatten(2)
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():  # these fuse for themselves
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            # Compilers and exporters fuse the plain operations themselves.
             pixels = pixels.to(dtype)
             norms = pixels.square().sum(1, keepdim=True).clamp_min(_MIN_NORM**2).sqrt()
-            slopes, bends = _pixel_terms(norms, curvature, margin, feature_map)
-            logits = (directions @ pixels * slopes + shifts * bends).asinh() * scales
+            sinh_terms, cosh_terms = _pixel_terms(norms, curvature, margin, feature_map)
+            logits = (directions @ pixels * sinh_terms + shifts * cosh_terms).asinh() * scales
         else:
             products, norms = _ProductsAndNorms.apply(pixels, directions)
-            terms = _pixel_terms(norms.clamp_min(_MIN_NORM), curvature, margin, feature_map)
-            logits = _Logits.apply(products, *terms, shifts, scales, torch.is_grad_enabled())
+            sinh_terms, cosh_terms = _pixel_terms(
+                norms.clamp_min(_MIN_NORM), curvature, margin, feature_map
+            )
+            logits = _Logits.apply(
+                products, sinh_terms, cosh_terms, shifts, scales, torch.is_grad_enabled()
+            )
     return logits.reshape(features.shape[0], normals.shape[0], *features.shape[2:])
 
 
 def _pixel_terms(
     norms: Tensor, curvature: float, margin: float, feature_map: str
 ) -> tuple[Tensor, Tensor]:
-    """Return sinh(t) / |x| and cosh(t)."""
+    """Return sinh(t) / |x| and cosh(t), the terms of the logit that depend only on the pixel."""
     if feature_map == 'clip':
         radii = (math.sqrt(curvature) * norms).clamp_max(1 - margin)
         # The distance to the boundary is clamped separately, since 1 - margin can round to 1.
@@ -132,36 +138,41 @@ def _pixel_terms(
 def class_terms(
     offsets: Tensor, normals: Tensor, curvature: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return v (K, C), -2√c b (K, 1) and λ_r|w|/√c (K, 1).
+    """Compute the terms of the logit that depend only on the class.
 
-    They are small, and 1 - c|r|² cancels near the boundary, so they are computed in float64.
+    They are computed in float64, because 1 - c|r|² loses precision near the boundary, and the
+    tensors are small.
+
+    Returns:
+        The directions v (K, C), the shifts -2√c b (K, 1) and the scales λ_r|w|/√c (K, 1).
     """
     offsets, normals = offsets.double(), normals.double()
     root = math.sqrt(curvature)
     lengths = torch.linalg.vector_norm(normals, dim=1, keepdim=True).clamp_min(_MIN_NORM)
     units = normals / lengths
-    room = (1 - curvature * offsets.square().sum(1, keepdim=True)).clamp_min(_MIN_ROOM)
-    b = (offsets * units).sum(1, keepdim=True) / room
-    return units + 2 * curvature * b * offsets, -2 * root * b, 2 * lengths / (root * room)
+    gaps = (1 - curvature * offsets.square().sum(1, keepdim=True)).clamp_min(_MIN_BOUNDARY_GAP)
+    b = (offsets * units).sum(1, keepdim=True) / gaps
+    return units + 2 * curvature * b * offsets, -2 * root * b, 2 * lengths / (root * gaps)
 
 
-def _tiles(values: Tensor) -> Iterator[tuple[int, EllipsisType, slice]]:
-    """Indices that cut (N, C, P) into runs of pixels that fit in a cache."""
-    runs = slices(values.shape[2], chunk_length(values.shape[1], values.device))
-    return itertools.product(range(len(values)), [...], runs)
+def _pixel_chunks(values: Tensor) -> Iterator[tuple[int, EllipsisType, slice]]:
+    """Yield indices that split (N, C, P) into chunks of pixels that fit in a cache."""
+    pixel_slices = slices(values.shape[2], chunk_length(values.shape[1], values.device))
+    return itertools.product(range(len(values)), [...], pixel_slices)
 
 
-def _class_groups(values: Tensor) -> Iterator[tuple[int, slice]]:
-    """Each image of (N, K, P) with a few of its classes, four times which fit in a cache."""
-    groups = slices(values.shape[1], chunk_length(4 * max(values.shape[2], 1), values.device))
-    return itertools.product(range(len(values)), groups)
+def _class_chunks(values: Tensor) -> Iterator[tuple[int, slice]]:
+    """Yield indices that split (N, K, P) into chunks of classes, of which four fit in a cache."""
+    class_slices = slices(values.shape[1], chunk_length(4 * max(values.shape[2], 1), values.device))
+    return itertools.product(range(len(values)), class_slices)
 
 
 class _ProductsAndNorms(torch.autograd.Function):
-    """<x, v> (N, K, P) and |x| (N, 1, P) from features (N, C, P) and directions (K, C).
+    """Compute <x, v> (N, K, P) and |x| (N, 1, P) from features (N, C, P) and directions (K, C).
 
-    Left to autograd, each would read the features and write a gradient of their size. Here they
-    are read once in each pass, and half-precision ones are widened only a tile at a time.
+    With plain autograd, each of the two would read the features and write a gradient of their size.
+    Here the forward and the backward pass each read the features once, and half-precision features
+    are converted one chunk of pixels at a time.
     """
 
     @staticmethod
@@ -169,13 +180,13 @@ class _ProductsAndNorms(torch.autograd.Function):
         count, _, pixels = features.shape
         products = directions.new_empty(count, len(directions), pixels)
         norms = directions.new_empty(count, 1, pixels)
-        for at in _tiles(features):
-            tile = features[at].to(directions.dtype)
-            torch.mm(directions, tile, out=products[at])
-            if tile.stride(0) == 1:
-                norms[at] = torch.linalg.vector_norm(tile, dim=0)
+        for index in _pixel_chunks(features):
+            chunk = features[index].to(directions.dtype)
+            torch.mm(directions, chunk, out=products[index])
+            if chunk.stride(0) == 1:
+                norms[index] = torch.linalg.vector_norm(chunk, dim=0)
             else:  # vector_norm is several times slower along a strided dimension
-                norms[at] = tile.square().sum(0).sqrt_()
+                norms[index] = chunk.square().sum(0).sqrt_()
         ctx.save_for_backward(features, directions, norms)
         return products, norms
 
@@ -187,54 +198,67 @@ class _ProductsAndNorms(torch.autograd.Function):
         radial = norm_grads / norms.clamp_min(_MIN_NORM)
         same_type = features.dtype == directions.dtype
         with torch.autocast(features.device.type, enabled=False):
-            for at in _tiles(features):
-                tile = features[at].to(directions.dtype)
-                direction_grads.addmm_(product_grads[at], tile.T)
-                grads = torch.mul(tile, radial[at], out=feature_grads[at] if same_type else tile)
-                feature_grads[at] = grads.addmm_(directions.T, product_grads[at])
+            for index in _pixel_chunks(features):
+                chunk = features[index].to(directions.dtype)
+                direction_grads.addmm_(product_grads[index], chunk.T)
+                grads = torch.mul(
+                    chunk, radial[index], out=feature_grads[index] if same_type else chunk
+                )
+                feature_grads[index] = grads.addmm_(directions.T, product_grads[index])
         return feature_grads, direction_grads
 
 
 class _Logits(torch.autograd.Function):
-    """asinh(products * slopes + shifts * bends) * scales, in tiles. Only products are saved.
+    """Compute asinh(products * sinh_terms + shifts * cosh_terms) * scales in chunks of classes.
 
-    Products are (N, K, P), slopes and bends (N, 1, P), shifts and scales (K, 1). Unless a backward
-    pass may follow, the logits overwrite the products.
+    The products are (N, K, P), the sinh and cosh terms (N, 1, P), and the shifts and scales (K, 1).
+    The products are the only large tensor that is saved for the backward pass. If gradients are
+    disabled, the logits overwrite them.
     """
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        products, slopes, bends, shifts, scales, training = arguments
+    def forward(
+        ctx: Any,
+        products: Tensor,
+        sinh_terms: Tensor,
+        cosh_terms: Tensor,
+        shifts: Tensor,
+        scales: Tensor,
+        training: bool,
+    ) -> Tensor:
         logits = torch.empty_like(products) if training else products.detach()
-        for n, k in _class_groups(products):
-            inner = (products[n, k] * slopes[n]).addcmul_(shifts[k], bends[n])
+        for n, k in _class_chunks(products):
+            inner = (products[n, k] * sinh_terms[n]).addcmul_(shifts[k], cosh_terms[n])
             torch.mul(_asinh(inner)[0], scales[k], out=logits[n, k])
-        ctx.save_for_backward(products, slopes, bends, shifts, scales)
+        ctx.save_for_backward(products, sinh_terms, cosh_terms, shifts, scales)
         return logits
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grads: Tensor) -> tuple[Tensor | None, ...]:
-        products, slopes, bends, shifts, scales = ctx.saved_tensors
-        results = [torch.empty_like(products), *map(torch.zeros_like, ctx.saved_tensors[1:])]
-        product_grads, slope_grads, bend_grads, shift_grads, scale_grads = results
+        products, sinh_terms, cosh_terms, shifts, scales = ctx.saved_tensors
+        product_grads = torch.empty_like(products)
+        sinh_grads, cosh_grads = torch.zeros_like(sinh_terms), torch.zeros_like(cosh_terms)
+        shift_grads, scale_grads = torch.zeros_like(shifts), torch.zeros_like(scales)
         with torch.autocast(grads.device.type, enabled=False):
-            for n, k in _class_groups(products):
-                tile = grads[n, k].contiguous()
-                inner = (products[n, k] * slopes[n]).addcmul_(shifts[k], bends[n])
+            for n, k in _class_chunks(products):
+                chunk_grads = grads[n, k].contiguous()
+                inner = (products[n, k] * sinh_terms[n]).addcmul_(shifts[k], cosh_terms[n])
                 distances, roots = _asinh(inner)
-                scale_grads[k] += distances.mul_(tile).sum(1, keepdim=True)
-                inner_grads = torch.div(tile, roots, out=roots).mul_(scales[k])
-                torch.mul(inner_grads, slopes[n], out=product_grads[n, k])
-                bend_grads[n].addmm_(shifts[k].T, inner_grads)
-                shift_grads[k].addmm_(inner_grads, bends[n].T)
-                slope_grads[n] += inner_grads.mul_(products[n, k]).sum(0)
-        return *results, None
+                scale_grads[k] += distances.mul_(chunk_grads).sum(1, keepdim=True)
+                inner_grads = torch.div(chunk_grads, roots, out=roots).mul_(scales[k])
+                torch.mul(inner_grads, sinh_terms[n], out=product_grads[n, k])
+                cosh_grads[n].addmm_(shifts[k].T, inner_grads)
+                shift_grads[k].addmm_(inner_grads, cosh_terms[n].T)
+                sinh_grads[n] += inner_grads.mul_(products[n, k]).sum(0)
+        return product_grads, sinh_grads, cosh_grads, shift_grads, scale_grads, None
 
 
 def _asinh(values: Tensor) -> tuple[Tensor, Tensor]:
-    """asinh(a) and √(1 + a²), from vectorised parts: ``torch.asinh`` is scalar on a CPU."""
-    size = values.abs()
-    roots = torch.addcmul(size.new_ones(()), size, size).sqrt_()
-    # asinh(a) = log1p(a + a² / (1 + √(1 + a²))), which does not cancel.
-    return size.addcmul_(size, size / (roots + 1)).log1p_().copysign_(values), roots
+    """Return asinh(a) and √(1 + a²). Unlike ``torch.asinh``, this is vectorised on a CPU."""
+    magnitudes = values.abs()
+    roots = torch.addcmul(magnitudes.new_ones(()), magnitudes, magnitudes).sqrt_()
+    # For a >= 0, asinh(a) = log1p(a + a² / (1 + √(1 + a²))), which avoids cancellation.
+    return magnitudes.addcmul_(magnitudes, magnitudes / (roots + 1)).log1p_().copysign_(
+        values
+    ), roots

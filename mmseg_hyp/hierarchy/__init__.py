@@ -1,4 +1,4 @@
-"""The class tree, and probabilities on it."""
+"""The class hierarchy, and the probabilities of its nodes."""
 
 from mmseg_hyp.hierarchy.probabilities import level_probabilities, path_scores
 from mmseg_hyp.hierarchy.tree import Hierarchy, HierarchySource, name_key

@@ -5,18 +5,23 @@ from collections.abc import Sequence
 
 from mmseg_hyp.hierarchy import Hierarchy
 
-_GOLDEN_TURN = 0.381966
+#: The golden angle as a fraction of a full turn. Hues at this spacing stay far apart.
+_GOLDEN_ANGLE = 0.381966
 
 
 def distinct_colours(count: int) -> list[list[int]]:
-    """RGB colours, of which neighbours differ most."""
+    """Return ``count`` RGB colours (0 to 255), in which consecutive colours differ strongly."""
     shades = ((0.65, 0.9), (0.9, 0.65), (0.4, 1.0))
-    colours = (colorsys.hsv_to_rgb(0.58 + n * _GOLDEN_TURN, *shades[n % 3]) for n in range(count))
-    return [[round(255 * channel) for channel in colour] for colour in colours]
+    colours = []
+    for index in range(count):
+        saturation, value = shades[index % len(shades)]
+        rgb = colorsys.hsv_to_rgb(0.58 + index * _GOLDEN_ANGLE, saturation, value)
+        colours.append([round(255 * channel) for channel in rgb])
+    return colours
 
 
 def node_colours(hierarchy: Hierarchy, palette: Sequence[Sequence[int]]) -> list[list[list[int]]]:
-    """For each level, the colour of each node: that of its first leaf."""
+    """Return the RGB colours of each level's nodes. A node has the colour of its first leaf."""
     return [
         [list(map(int, palette[ancestors.index(node)])) for node in range(size)]
         for ancestors, size in zip(hierarchy.ancestors, hierarchy.sizes, strict=True)

@@ -1,4 +1,4 @@
-"""Reading the YAML form of a hierarchy."""
+"""Parse a hierarchy from YAML."""
 
 from collections.abc import Iterator
 
@@ -6,17 +6,17 @@ import yaml
 
 from mmseg_hyp.errors import InputError
 
-#: Groups above a class, at most. WordNet, the deepest tree in common use, has under 20.
+#: The maximum number of groups above a class. WordNet, the deepest common tree, has under 20.
 MAX_DEPTH = 32
 
 Branch = tuple[str, ...]
 
 
 def parse_branches(document: bytes | str) -> list[Branch]:
-    """Return each class's path from the top: its groups, then its own name.
+    """Return the path of each class: its groups from the top down, followed by its name.
 
-    This walks YAML's node graph. Loaded values would have turned ``no`` and ``1`` into other
-    types, dropped a repeated key, and expanded aliases.
+    This walks YAML's node graph instead of loading the document. Loading would convert names such
+    as ``no`` and ``1`` to other types, drop a repeated key, and expand aliases.
     """
     try:
         root = yaml.compose(document, Loader=yaml.BaseLoader)
@@ -30,30 +30,31 @@ def parse_branches(document: bytes | str) -> list[Branch]:
 
 
 def _branches(
-    node: yaml.Node, above: Branch, visited: set[int], groups: set[Branch]
+    node: yaml.Node, parents: Branch, visited: set[int], groups: set[Branch]
 ) -> Iterator[Branch]:
+    """Yield the paths of the classes below ``node``, and record the nodes and groups visited."""
     line = f'line {node.start_mark.line + 1}'
     if id(node) in visited:
         raise InputError(f'{line}: an alias repeats this entry, but a class has only one place')
     visited.add(id(node))
-    if len(above) > MAX_DEPTH:
+    if len(parents) > MAX_DEPTH:
         raise InputError(f'{line}: the tree is nested deeper than {MAX_DEPTH} groups')
 
     if isinstance(node, yaml.ScalarNode):
-        yield (*above, _name(node))
+        yield (*parents, _name(node))
     elif not node.value:
-        owner = f'the group {above[-1]!r}' if above else 'the tree'
+        owner = f'the group {parents[-1]!r}' if parents else 'the tree'
         raise InputError(f'{line}: {owner} has no classes')
     elif isinstance(node, yaml.SequenceNode):
         for child in node.value:
-            yield from _branches(child, above, visited, groups)
+            yield from _branches(child, parents, visited, groups)
     else:
         for key, children in node.value:
-            path = (*above, _name(key))
+            path = (*parents, _name(key))
             if path in groups:
                 raise InputError(f'line {key.start_mark.line + 1}: {path[-1]!r} is repeated')
             groups.add(path)
-            if children.value == '':  # "sky:" with nothing below it is a class
+            if children.value == '':  # A key without a value, such as "sky:", is a class.
                 yield path
             else:
                 yield from _branches(children, path, visited, groups)

@@ -1,7 +1,7 @@
-"""From a classifier's output to a score for every node of a hierarchy.
+"""Compute a probability or score for every node of a hierarchy from a classifier's output.
 
-Tensors have their classes or nodes first, and any shape after that. K is the number of leaves,
-and V the number of nodes: each level's in turn, leaves first.
+The first dimension of a tensor holds the classes or nodes, and any shape can follow. K is the
+number of leaves, and V is the number of nodes, which are ordered level by level, leaves first.
 """
 
 import functools
@@ -13,7 +13,14 @@ from mmseg_hyp.hierarchy.tree import Hierarchy
 
 
 def level_probabilities(probabilities: Tensor, hierarchy: Hierarchy) -> list[Tensor]:
-    """Sum leaf probabilities (K, ...) up the tree (Eq. 1); return one tensor per level.
+    """Sum the leaf probabilities up the tree (Eq. 1).
+
+    Args:
+        probabilities: The probabilities of the leaves, (K, ...).
+        hierarchy: The tree, with its leaves in the same order.
+
+    Returns:
+        The probabilities (nodes, ...) of each level, leaves first.
 
     Example:
         >>> tree = Hierarchy.load({'flat': ['road'], 'vehicle': ['car', 'bus']})
@@ -28,26 +35,35 @@ def level_probabilities(probabilities: Tensor, hierarchy: Hierarchy) -> list[Ten
 
 
 def path_scores(node_logits: Tensor, hierarchy: Hierarchy) -> list[Tensor]:
-    """Score each node by HSSN's rule, from node logits (V, ...); return one tensor per level.
+    """Score each node by HSSN's rule.
 
-    One softmax spans all nodes. A node scores its own share, its ancestors' and its
-    descendants'. Scores lie in [0, 1], but those of a level need not sum to 1.
+    One softmax spans all nodes. The score of a node is the sum of the probabilities of itself, its
+    ancestors and its descendants.
+
+    Args:
+        node_logits: The logits of all nodes, (V, ...).
+        hierarchy: The tree that the nodes belong to.
+
+    Returns:
+        The scores (nodes, ...) of each level, leaves first. They lie in [0, 1], but those of a
+        level need not sum to 1.
     """
-    own = node_logits.softmax(0).split(list(hierarchy.sizes))
-    links = parent_indices(hierarchy, node_logits.device)
-    scores = [own[0]]
-    for level, parents in enumerate(links):
-        scores.append(own[level + 1].index_add(0, parents, scores[-1]))
-    lineage = own[-1]
-    for level in reversed(range(len(links))):
-        above = lineage[links[level]]
-        scores[level] = scores[level] + above
-        lineage = own[level] + above
+    probabilities = node_logits.softmax(0).split(list(hierarchy.sizes))
+    parent_tensors = parent_indices(hierarchy, node_logits.device)
+    # Add the descendants from the leaves up, and then the ancestors from the top down.
+    scores = [probabilities[0]]
+    for level, parents in enumerate(parent_tensors):
+        scores.append(probabilities[level + 1].index_add(0, parents, scores[-1]))
+    path_sums = probabilities[-1]
+    for level in reversed(range(len(parent_tensors))):
+        ancestor_sums = path_sums[parent_tensors[level]]
+        scores[level] = scores[level] + ancestor_sums
+        path_sums = probabilities[level] + ancestor_sums
     return scores
 
 
 @functools.lru_cache(maxsize=64)
 @torch.inference_mode(False)
 def parent_indices(hierarchy: Hierarchy, device: torch.device) -> tuple[Tensor, ...]:
-    """``hierarchy.parents`` as tensors, copied to each device only once."""
+    """Return ``hierarchy.parents`` as tensors, which are copied to each device only once."""
     return tuple(torch.tensor(parents, device=device) for parents in hierarchy.parents)

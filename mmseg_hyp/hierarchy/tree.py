@@ -21,20 +21,22 @@ from mmseg_hyp.utils.files import atomic_write
 
 _PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob('presets/*.yaml'))}
 _SHUFFLE_ATTEMPTS = 100
-#: A confusion matrix grows with its square. ADE20K's full vocabulary is used with 847.
+#: The limit bounds the confusion matrix, which grows quadratically. The full ADE20K has 847.
 MAX_CLASSES = 2048
-_LARGEST_FILE = 1 << 20
+_MAX_FILE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Hierarchy:
     """Classes (the leaves, level 0) and the groups above them (levels 1 and up).
 
-    The top entries form the highest level. A shallow leaf stands for itself on the levels below
-    its depth. On every level, nodes are ordered by their first leaf.
+    The top entries form the highest level. A leaf with fewer groups above it than others is
+    repeated as a node on the levels that it lacks. The nodes of a level are ordered by their first
+    leaf.
 
     Attributes:
-        branches: For each class, in class order: its groups from the top, then its own name.
+        branches: The path of each class, in class order. A path lists the groups from the top down,
+            followed by the name of the class.
 
     Example:
         >>> tree = Hierarchy.load({'thing': {'vehicle': ['car', 'bus']}, 'stuff': ['sky']})
@@ -49,15 +51,17 @@ class Hierarchy:
     def __post_init__(self) -> None:
         if len(self.branches) > MAX_CLASSES:
             raise InputError(f'{len(self.branches)} classes are past the limit of {MAX_CLASSES}')
-        _refuse_repeats((branch[-1] for branch in self.branches), 'among the classes')
+        _check_unique((branch[-1] for branch in self.branches), 'among the classes')
         for level, names in enumerate(self.levels):
-            _refuse_repeats(names, f'on level {level}')
+            _check_unique(names, f'on level {level}')
 
     @classmethod
     def load(cls, source: HierarchySource) -> Hierarchy:
-        """Read a preset (``'cityscapes'``), a YAML file, or a mapping of the same form.
+        """Load a hierarchy.
 
-        A list of ``branches`` works too.
+        Args:
+            source: The name of a preset such as ``'cityscapes'``, the path of a YAML file, a
+                mapping with the structure of such a file, a list of branches, or a hierarchy.
         """
         if isinstance(source, Hierarchy):
             return source
@@ -70,7 +74,7 @@ class Hierarchy:
             raise FileNotFoundError(
                 f'hierarchy {str(source)!r} is neither a file nor a preset ({", ".join(_PRESETS)})'
             )
-        if path.stat().st_size > _LARGEST_FILE:
+        if path.stat().st_size > _MAX_FILE_BYTES:
             raise InputError(f'{path} is past the limit of 1 MB for a hierarchy file')
         try:
             return cls(tuple(parse_branches(path.read_bytes())))
@@ -79,14 +83,14 @@ class Hierarchy:
 
     @classmethod
     def flat(cls, classes: Iterable[str]) -> Hierarchy:
-        """A tree without groups."""
+        """Create a hierarchy without groups."""
         return cls(tuple((name,) for name in classes))
 
     @classmethod
     def guess(cls, classes: Sequence[str]) -> Hierarchy:
-        """The preset that has exactly these classes, or else a tree without groups.
+        """Return the preset that has exactly these classes, or else a hierarchy without groups.
 
-        If names repeat, as in some large vocabularies, each gets its class's index.
+        If names repeat, as in some large vocabularies, the class index is appended to every name.
         """
         if len(set(map(name_key, classes))) < len(classes):
             return cls.flat(f'{name} ({index})' for index, name in enumerate(classes))
@@ -125,7 +129,7 @@ class Hierarchy:
     @cached_property
     def ancestors(self) -> tuple[tuple[int, ...], ...]:
         """``ancestors[level][leaf]``: the index, within ``level``, of the node above a leaf."""
-        return tuple(_number(row) for row in self._paths)
+        return tuple(_first_seen_indices(row) for row in self._paths)
 
     @cached_property
     def parents(self) -> tuple[tuple[int, ...], ...]:
@@ -135,7 +139,10 @@ class Hierarchy:
 
     @cached_property
     def _paths(self) -> list[list[Branch]]:
-        """For each level and leaf, the path to its node there; a leaf's starts with ''."""
+        """The path of each leaf's node on each level.
+
+        The path of a leaf starts with ``''``, which distinguishes it from a group of the same name.
+        """
         depth = max(map(len, self.branches))
         return [
             [branch[:length] if length < len(branch) else ('', *branch) for branch in self.branches]
@@ -145,9 +152,9 @@ class Hierarchy:
     def for_classes(self, classes: Sequence[str]) -> Hierarchy:
         """Return this tree with its leaves in the order and spelling of a dataset's ``classes``.
 
-        Case, surrounding spaces and ``_`` for a space make no difference to a name.
+        Names are matched regardless of case, surrounding spaces, and ``_`` in place of a space.
         """
-        _refuse_repeats(classes, "among the dataset's classes")
+        _check_unique(classes, "among the dataset's classes")
         groups = {name_key(branch[-1]): branch[:-1] for branch in self.branches}
         wanted = {name_key(name) for name in classes}
         missing = [name for name in classes if name_key(name) not in groups]
@@ -163,17 +170,18 @@ class Hierarchy:
         return Hierarchy(tuple((*groups[name_key(name)], name) for name in classes))
 
     def shuffled(self, seed: int) -> Hierarchy:
-        """Deal the classes out to the same groups at random: a non-semantic tree (Fig. 2).
+        """Assign the classes to the same groups at random, to get a non-semantic tree (Fig. 2).
 
-        Every group keeps its name and size, and the class order stays. The result depends only
-        on the seed and the tree, not on the order of its entries, and never groups as this does.
+        The names and sizes of the groups and the order of the classes are kept. The grouping always
+        differs from the original. It depends only on the seed and the tree, and not on the order of
+        the tree's entries.
         """
         generator = random.Random(seed)
-        places = sorted(branch[:-1] for branch in self.branches)
+        group_paths = sorted(branch[:-1] for branch in self.branches)
         names = sorted(self.classes, key=name_key)
         for _ in range(_SHUFFLE_ATTEMPTS):
-            generator.shuffle(places)
-            groups = dict(zip(names, places, strict=True))
+            generator.shuffle(group_paths)
+            groups = dict(zip(names, group_paths, strict=True))
             tree = Hierarchy(tuple((*groups[name], name) for name in self.classes))
             if tree.ancestors != self.ancestors:
                 return tree
@@ -187,16 +195,17 @@ HierarchySource: TypeAlias = (
 
 
 def name_key(name: str) -> str:
-    """The form in which class names are compared."""
+    """Normalise the case, spaces, underscores and Unicode form of a name, for comparisons."""
     return ' '.join(unicodedata.normalize('NFKC', name).replace('_', ' ').casefold().split())
 
 
-def _number(items: Sequence[Branch]) -> tuple[int, ...]:
+def _first_seen_indices(items: Sequence[Branch]) -> tuple[int, ...]:
+    """Replace each item by its index among the distinct items, in order of first appearance."""
     index = {item: position for position, item in enumerate(dict.fromkeys(items))}
     return tuple(index[item] for item in items)
 
 
-def _refuse_repeats(names: Iterable[str], where: str) -> None:
+def _check_unique(names: Iterable[str], where: str) -> None:
     seen = set()
     for name in names:
         if name_key(name) in seen:
@@ -217,4 +226,6 @@ def _nest(branches: Sequence[Branch]) -> Any:
         if len(branch) > 1:
             below.setdefault(branch[0], []).append(branch[1:])
     groups = {name: _nest(children) for name, children in below.items()}
-    return [*leaves, groups] if leaves and groups else leaves or groups
+    if leaves and groups:
+        return [*leaves, groups]
+    return leaves or groups

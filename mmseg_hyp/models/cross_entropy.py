@@ -1,4 +1,4 @@
-"""Resizing, cross-entropy and accuracy in one pass, without logits of the label's size."""
+"""Resizing, cross-entropy and accuracy in one pass, without storing full-size logits."""
 
 import torch
 from torch import Tensor
@@ -10,21 +10,29 @@ from mmseg_hyp.ops.resizing import Resize, chunked_sum
 def resized_cross_entropy(
     logits: Tensor, labels: Tensor, ignore_index: int = 255, align_corners: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Resize logits (N, K, h, w) to labels (N, H, W), and compare the two.
+    """Resize logits to the size of the labels, and compute their cross-entropy and accuracy.
+
+    Args:
+        logits: Class logits, (N, K, h, w).
+        labels: Class indices, (N, H, W).
+        ignore_index: The label of the pixels to ignore.
+        align_corners: The argument of that name for the bilinear resize.
 
     Returns:
-        The sum of the cross-entropy over the labelled pixels, and the number of those whose class
-        has the largest logit.
+        The cross-entropy summed over the labelled pixels, and the number of those pixels whose true
+        class has the largest logit. A tie counts as correct.
     """
     hits = []
 
-    def cost(image: int, rows: slice, band: Tensor) -> Tensor:
+    def cost(image: int, rows: slice, chunk: Tensor) -> Tensor:
         truth = labels[image, rows].unsqueeze(0)
-        known = truth != ignore_index
-        values = band.detach()
-        hits.append(((values.gather(0, truth * known) == values.amax(0)) & known).count_nonzero())
+        valid = truth != ignore_index
+        values = chunk.detach()
+        # Multiplying by the mask gives ignored pixels the index 0, which is safe to gather.
+        correct = values.gather(0, truth * valid) == values.amax(0)
+        hits.append((correct & valid).count_nonzero())
         return functional.cross_entropy(
-            band.unsqueeze(0), truth, ignore_index=ignore_index, reduction='sum'
+            chunk.unsqueeze(0), truth, ignore_index=ignore_index, reduction='sum'
         )
 
     total = chunked_sum(cost, [logits.contiguous()], Resize(labels.shape[1:], align_corners))

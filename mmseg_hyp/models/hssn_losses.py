@@ -1,7 +1,7 @@
 """The losses of HSSN (Li et al., "Deep Hierarchical Semantic Segmentation"), in plain torch.
 
-Shapes: N images of H x W pixels (h x w for logits), K leaves, V nodes (each level's in turn, leaves
-first), D embedding channels, S triples per class. Labels are leaf indices, and are never modified.
+Shapes: N images of H x W pixels (h x w for logits), K leaves, V nodes (level by level, leaves
+first), D embedding channels, S triplets per class. Labels are leaf indices, and are never modified.
 """
 
 import math
@@ -26,79 +26,89 @@ def tree_min_loss(
     ignore_index: int = 255,
     align_corners: bool = False,
 ) -> Tensor:
-    """Binary cross-entropy on scores that are made to respect the tree.
+    """Compute HSSN's tree-min loss: binary cross-entropy on scores that are consistent with a tree.
 
-    A node on the true path is scored by the least of itself and its ancestors, any other by the
-    greatest of itself and its descendants.
+    A node on the true path gets the minimum score of itself and its ancestors. Any other node gets
+    the maximum score of itself and its descendants.
 
     Args:
-        logits: (N, V, h, w).
-        labels: (N, H, W).
+        logits: Node logits, (N, V, h, w).
+        labels: Leaf indices, (N, H, W).
         hierarchy: The tree, with its leaves in label order.
-        gamma: The focal exponent; 0 turns focusing off.
-        ignore_index: The label of void pixels.
-        align_corners: How the logits are resized to the labels.
+        gamma: The exponent of the focal loss. With 0, the loss is plain binary cross-entropy.
+        ignore_index: The label of the pixels to ignore.
+        align_corners: The argument of that name for resizing the logits to the labels.
 
     Returns:
-        The mean over valid pixels and a level's nodes, summed over the levels.
+        The mean over the valid pixels and the nodes of a level, summed over the levels.
     """
     valid = labels != ignore_index
     targets = _level_labels(labels, hierarchy, ignore_index, 0)
-    links = parent_indices(hierarchy, logits.device)
+    parent_tensors = parent_indices(hierarchy, logits.device)
 
-    def cost(image: int, rows: slice, band: Tensor) -> Tensor:
-        levels = band.flatten(1).split(list(hierarchy.sizes))
+    def cost(image: int, rows: slice, chunk: Tensor) -> Tensor:
+        levels = chunk.flatten(1).split(list(hierarchy.sizes))
         nodes = [level[image, rows].reshape(1, -1) for level in targets]
         # The sigmoid is monotonic, so minima and maxima can be taken on the logits.
-        lowest = [level.gather(0, own) for level, own in zip(levels, nodes, strict=True)]
-        for level in reversed(range(len(links))):
-            lowest[level] = torch.minimum(lowest[level], lowest[level + 1])
-        highest = [levels[0]]
-        for own, parents, link in zip(levels[1:], hierarchy.parents, links, strict=True):
-            highest.append(_WithChildren.apply(own, highest[-1], parents, link))
+        path_minima = [
+            level.gather(0, true_nodes) for level, true_nodes in zip(levels, nodes, strict=True)
+        ]
+        for level in reversed(range(len(parent_tensors))):
+            path_minima[level] = torch.minimum(path_minima[level], path_minima[level + 1])
+        subtree_maxima = [levels[0]]
+        for logits_above, parents, parent_tensor in zip(
+            levels[1:], hierarchy.parents, parent_tensors, strict=True
+        ):
+            subtree_maxima.append(
+                _MaxWithChildren.apply(logits_above, subtree_maxima[-1], parents, parent_tensor)
+            )
 
         costs = []
-        for high, low, own in zip(highest, lowest, nodes, strict=True):
-            wrongness = high.scatter(0, own, -low)
-            node_costs = _Softplus.apply(wrongness)
+        for maxima, minima, true_nodes in zip(subtree_maxima, path_minima, nodes, strict=True):
+            # The cost is softplus(-logit) for the true node, and softplus(logit) for the others.
+            signed_logits = maxima.scatter(0, true_nodes, -minima)
+            node_costs = _Softplus.apply(signed_logits)
             if gamma:
-                node_costs = node_costs * (gamma * (wrongness - node_costs)).exp()
-            costs.append(node_costs.sum(0) / len(high))
+                node_costs = node_costs * (gamma * (signed_logits - node_costs)).exp()
+            costs.append(node_costs.sum(0) / len(maxima))
         return (torch.stack(costs) * valid[image, rows].flatten()).sum()
 
     total = chunked_sum(cost, [logits.contiguous()], Resize(labels.shape[1:], align_corners))
     return total / valid.count_nonzero().clamp_min(1)
 
 
-class _WithChildren(torch.autograd.Function):
-    """Each row of ``own`` or its children's, whichever is greatest. Ties share the gradient.
+class _MaxWithChildren(torch.autograd.Function):
+    """Take the maximum of each node's logits and its children's. Ties share the gradient equally.
 
-    ``scatter_reduce`` does this one element at a time on a CPU.
+    This replaces ``scatter_reduce``, which works on one element at a time on a CPU.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, own: Tensor, children: Tensor, parents: Sequence[int], link: Tensor
+        ctx: Any, nodes: Tensor, children: Tensor, parents: Sequence[int], parent_tensor: Tensor
     ) -> Tensor:
-        greatest = own.clone()
+        maxima = nodes.clone()
         for child, parent in zip(children, parents, strict=True):
-            greatest[parent].clamp_min_(child)
-        ctx.save_for_backward(own, children, greatest, link)
-        return greatest
+            maxima[parent].clamp_min_(child)
+        ctx.save_for_backward(nodes, children, maxima, parent_tensor)
+        return maxima
 
     @staticmethod
     def backward(ctx: Any, grads: Tensor) -> tuple[Tensor | None, ...]:
-        own, children, greatest, link = ctx.saved_tensors
-        own_wins, child_wins = (
-            own.clone().eq_(greatest),
-            greatest.index_select(0, link).eq_(children),
+        nodes, children, maxima, parent_tensor = ctx.saved_tensors
+        node_wins = nodes.clone().eq_(maxima)
+        child_wins = maxima.index_select(0, parent_tensor).eq_(children)
+        shares = grads / node_wins.index_add(0, parent_tensor, child_wins)
+        return (
+            node_wins.mul_(shares),
+            child_wins.mul_(shares.index_select(0, parent_tensor)),
+            None,
+            None,
         )
-        shares = grads / own_wins.index_add(0, link, child_wins)
-        return own_wins.mul_(shares), child_wins.mul_(shares.index_select(0, link)), None, None
 
 
 class _Softplus(torch.autograd.Function):
-    """log(1 + exp(x)) to within 1e-7, at a third of the time that torch's takes on a CPU."""
+    """Compute log(1 + exp(x)) to within 1e-7, in a third of the time of torch's CPU softplus."""
 
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
@@ -117,9 +127,10 @@ def parent_cross_entropy(
     ignore_index: int = 255,
     align_corners: bool = False,
 ) -> Tensor:
-    """Softmax cross-entropy on each level above the leaves, summed over those levels.
+    """Sum the softmax cross-entropy of every level above the leaves.
 
-    Like MMSegmentation's own, it is divided by all pixels, void ones included.
+    The arguments are those of :func:`tree_min_loss`. As in MMSegmentation's cross-entropy, the sum
+    is divided by the number of all pixels, including the ignored ones.
     """
     levels = logits.split(list(hierarchy.sizes), dim=1)
     targets = _level_labels(labels, hierarchy, ignore_index, -1)
@@ -133,76 +144,85 @@ def parent_cross_entropy(
 def _level_labels(
     labels: Tensor, hierarchy: Hierarchy, ignore_index: int, fill: int
 ) -> list[Tensor]:
-    """Each pixel's true node on every level, with ``fill`` for void pixels."""
-    void = labels == ignore_index
-    nodes = [labels.masked_fill(void, 0)]
+    """Return the true nodes (N, H, W) on every level, with ``fill`` for ignored pixels."""
+    ignored = labels == ignore_index
+    nodes = [labels.masked_fill(ignored, 0)]
     for parents in parent_indices(hierarchy, labels.device):
         nodes.append(parents[nodes[-1]])
-    return [level.masked_fill(void, fill) for level in nodes]
+    return [level.masked_fill(ignored, fill) for level in nodes]
 
 
 def triplet_roles(hierarchy: Hierarchy) -> Tensor:
-    """Return (3, K, K): for anchor class k, the classes of anchors, positives and negatives.
+    """Find the classes that supply the anchors, positives and negatives for each anchor class.
 
-    Positives are its siblings: the other leaves of the lowest group that has any. Negatives are
-    the leaves outside that group.
+    The positives of a class are its siblings: the other leaves of the lowest group that has any.
+    The negatives are the leaves outside that group.
+
+    Returns:
+        A boolean tensor (3, K, K), indexed by role, anchor class and candidate class.
     """
     ancestors = torch.tensor(hierarchy.ancestors)
-    itself = family = torch.eye(ancestors.shape[1], dtype=torch.bool)
+    same_class = same_group = torch.eye(ancestors.shape[1], dtype=torch.bool)
     for nodes in ancestors[1:]:
-        alone = family.sum(1, keepdim=True) == 1
-        family = torch.where(alone, nodes.unsqueeze(1) == nodes, family)
-    return torch.stack([itself, family & ~itself, ~family])
+        no_siblings = same_group.sum(1, keepdim=True) == 1
+        same_group = torch.where(no_siblings, nodes.unsqueeze(1) == nodes, same_group)
+    return torch.stack([same_class, same_group & ~same_class, ~same_group])
 
 
 def draw_triplets(
-    labels: Tensor, roles: Tensor, most: int = 200, ignore_index: int = 255
+    labels: Tensor, roles: Tensor, max_triplets: int = 200, ignore_index: int = 255
 ) -> tuple[Tensor, Tensor]:
-    """Draw pixels for each class and role, uniformly from the batch, by torch's generator.
+    """Draw pixels uniformly from the batch for each class and role, with torch's random generator.
 
     Args:
-        labels: Any shape.
-        roles: From :func:`triplet_roles`.
-        most: S. A class uses fewer triples if a role has fewer pixels than that.
-        ignore_index: The label of void pixels, which are never drawn.
+        labels: Leaf indices, of any shape.
+        roles: The result of :func:`triplet_roles`.
+        max_triplets: The number S. A class uses fewer triplets if one role has fewer pixels.
+        ignore_index: The label of the pixels that are never drawn.
 
     Returns:
-        Indices into the flattened labels, (3, K, S), and which triples count, (K, S).
+        Indices (3, K, S) into the flattened labels, and a mask (K, S) of the triplets to use.
     """
     classes = roles.shape[1]
     labels = labels.flatten().masked_fill(labels.flatten() == ignore_index, classes)
     counts = labels.new_zeros(classes + 1).scatter_add_(0, labels, torch.ones_like(labels))[:-1]
     starts = counts.cumsum(0) - counts
-    # With pixels sorted by class, a role's pixels are a few runs. Draw a rank among them, then
-    # find the run that holds it. No shape depends on the labels, so a GPU never waits.
+    # Once the pixels are sorted by class, those of a role form one segment per class. We draw a
+    # rank among the role's pixels, and then find the class whose segment holds that rank. No shape
+    # depends on the labels, so the GPU never has to synchronise.
     ends = (roles * counts).cumsum(2)
     available = ends[..., -1:]
-    ranks = (torch.rand(3, classes, most, device=labels.device) * available).long()
-    runs = torch.searchsorted(ends, ranks, right=True).clamp_max(classes - 1)
-    positions = starts[runs] + counts[runs] - (ends.gather(2, runs) - ranks)
+    ranks = (torch.rand(3, classes, max_triplets, device=labels.device) * available).long()
+    drawn_classes = torch.searchsorted(ends, ranks, right=True).clamp_max(classes - 1)
+    positions = (
+        starts[drawn_classes] + counts[drawn_classes] - (ends.gather(2, drawn_classes) - ranks)
+    )
     pixels = labels.argsort(stable=True)[positions.clamp_max(len(labels) - 1)]
-    return pixels, torch.arange(most, device=labels.device) < available.amin(0)
+    return pixels, torch.arange(max_triplets, device=labels.device) < available.amin(0)
 
 
 def triplet_loss(embeddings: Tensor, pixels: Tensor, used: Tensor, margin: float = 0.6) -> Tensor:
-    """Hinge on cosine distances, averaged within each class and then over classes with triples.
+    """Compute a triplet hinge loss on cosine distances.
 
     Args:
-        embeddings: (N, D, H, W), of any length.
-        pixels: From :func:`draw_triplets` on labels (N, H, W).
-        used: Likewise.
-        margin: How much nearer a positive should be than a negative.
+        embeddings: Pixel embeddings, (N, D, H, W). They do not have to be normalised.
+        pixels: The indices that :func:`draw_triplets` returned for labels (N, H, W).
+        used: The mask that it returned with them.
+        margin: How much closer to the anchor a positive should be than a negative.
+
+    Returns:
+        The loss, averaged within each class and then over the classes that have triplets.
     """
     drawn = embeddings.movedim(1, -1).flatten(0, -2)[pixels].float()
     anchors, positives, negatives = functional.normalize(drawn, dim=-1)
     costs = ((anchors * (negatives - positives)).sum(-1) + margin).relu()
-    triples = used.sum(1)
-    per_class = (costs * used).sum(1) / triples.clamp_min(1)
-    return per_class.sum() / (triples > 0).sum().clamp_min(1)
+    triplets = used.sum(1)
+    per_class = (costs * used).sum(1) / triplets.clamp_min(1)
+    return per_class.sum() / (triplets > 0).sum().clamp_min(1)
 
 
 def cosine_ramp(progress: float) -> float:
-    """Rise from 0 to 1 as training's ``progress`` does.
+    """Return a weight that follows a cosine from 0 to 1 as ``progress`` goes from 0 to 1.
 
     Example:
         >>> [round(cosine_ramp(progress), 3) for progress in (0, 0.25, 1, 2)]
