@@ -1,11 +1,12 @@
 """Regression by classification: predict a distribution over bins in place of one number.
 
-These are plain tensor functions, and importing them loads nothing of OpenMMLab. K bins lie along
-``dim``; a result for each sample has the input's shape without that dimension. Equation numbers
-are those of "Hinge-Wasserstein".
+These are plain tensor functions, and importing them does not import OpenMMLab. The K bins lie along
+the dimension ``dim``. A result with one value per sample has the shape of the input without that
+dimension. Equation numbers refer to the paper "Hinge-Wasserstein".
 
 A wrong argument raises an ``InputError``. On a CUDA device, wrong values fail an asynchronous
-assertion instead, so that nothing waits. ``validate_args=False`` skips the checks on values.
+assertion instead, so that the device does not have to synchronise. Pass ``validate_args=False`` to
+skip the checks on values.
 
 Example:
     >>> import torch

@@ -1,7 +1,7 @@
-"""K bins, given by K + 1 rising edges. Bin k holds edge k <= value < edge k + 1.
+"""Define K bins by K + 1 increasing edges. Bin k holds the values from edge k to below edge k + 1.
 
-An open end has an infinite outer edge. Edges are a plain tensor: keep them in a buffer, and
-checkpoints store them.
+An open end bin has an infinite outer edge. The edges are a plain tensor, so register them as a
+buffer to store them in checkpoints.
 """
 
 import math
@@ -13,25 +13,44 @@ from torch import Tensor
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.rbc.validation import check_edges_rise, check_edges_shape, check_tensor
 
-#: The index of a value that is NaN or infinite. Targets give it no mass.
+#: The bin index of a value that is NaN or infinite. It adds no mass to a target.
 NO_BIN = -1
 
 
 def uniform_edges(low: float, high: float, count: int, open_ends: bool = False) -> Tensor:
-    """Divide a range equally. With ``open_ends``, the two end bins reach to infinity."""
+    """Divide a range into bins of equal width.
+
+    Args:
+        low: The lower end of the range.
+        high: The upper end of the range.
+        count: The number of bins, K.
+        open_ends: Whether the first and last bins extend to infinity.
+
+    Returns:
+        The float32 edges, (K + 1,).
+    """
     _check_count(count)
     if not -math.inf < low < high < math.inf:
         raise InputError(
             f'edges must rise, so low must be below high and both finite; got {low} and {high}. '
             'For end bins that reach to infinity, pass open_ends=True'
         )
-    return _finish(torch.linspace(low, high, count + 1, dtype=torch.float64), open_ends)
+    return _finalise_edges(torch.linspace(low, high, count + 1, dtype=torch.float64), open_ends)
 
 
 def quantile_edges(values: Tensor, count: int, open_ends: bool = True) -> Tensor:
-    """Make bins that hold equal shares of the finite ``values``, as far as ties allow.
+    """Create bins that hold equal shares of the values, as far as ties allow.
 
-    The cumulative distribution is interpolated between distinct values, so edges always rise.
+    The cumulative distribution is interpolated between distinct values, so the edges always
+    increase.
+
+    Args:
+        values: Example values, of any shape. Non-finite ones are ignored.
+        count: The number of bins, K.
+        open_ends: Whether the first and last bins extend to infinity.
+
+    Returns:
+        The float32 edges, (K + 1,).
     """
     check_tensor(values, 'values')
     _check_count(count)
@@ -42,9 +61,10 @@ def quantile_edges(values: Tensor, count: int, open_ends: bool = True) -> Tensor
     ranks = repeats.cumsum() - repeats / 2
     edges = np.interp(np.linspace(ranks[0], ranks[-1], count + 1), ranks, distinct)
     edges = edges.astype(np.float32)
-    for at in range(1, len(edges)):  # values that differ only by rounding can still tie
-        edges[at] = max(edges[at], np.nextafter(edges[at - 1], np.float32('inf')))
-    return _finish(torch.from_numpy(edges), open_ends).to(values.device)
+    # Edges that differ only slightly can become equal in float32, so separate them.
+    for index in range(1, len(edges)):
+        edges[index] = max(edges[index], np.nextafter(edges[index - 1], np.float32('inf')))
+    return _finalise_edges(torch.from_numpy(edges), open_ends).to(values.device)
 
 
 def _check_count(count: int) -> None:
@@ -52,27 +72,37 @@ def _check_count(count: int) -> None:
         raise InputError(f'count must be at least 2 bins, got {count}')
 
 
-def _finish(edges: Tensor, open_ends: bool) -> Tensor:
+def _finalise_edges(edges: Tensor, open_ends: bool) -> Tensor:
     if open_ends:
         edges[0], edges[-1] = -math.inf, math.inf
     return checked_edges(edges.float())
 
 
 def checked_edges(edges: Tensor) -> Tensor:
-    """Return ``edges`` if they make at least two bins."""
+    """Return ``edges``, or raise an error unless they increase and define at least two bins."""
     if edges.ndim != 1 or len(edges) < 3:
         raise InputError(f'at least 2 bins, and so 3 edges, are needed; got {edges.numel()} edges')
     if not (rising := edges.diff() > 0).all():
-        at = int(rising.logical_not().nonzero()[0])
+        index = int(rising.logical_not().nonzero()[0])
         raise InputError(
-            f'bin edges must rise, but edges {at} and {at + 1} are {edges[at]:g} and '
-            f'{edges[at + 1]:g}'
+            f'bin edges must rise, but edges {index} and {index + 1} are {edges[index]:g} and '
+            f'{edges[index + 1]:g}'
         )
     return edges
 
 
 def bin_indices(values: Tensor, edges: Tensor, *, validate_args: bool = True) -> Tensor:
-    """Each value's bin. A value beyond a closed end gets the end bin; a non-finite one gets -1."""
+    """Find the bin of each value.
+
+    Args:
+        values: Values of any shape, in the units of the edges.
+        edges: The bin edges, (K + 1,).
+        validate_args: Whether to check that the edges increase.
+
+    Returns:
+        Indices with the shape of ``values``. A value beyond a closed end gets the end bin, and a
+        non-finite value gets -1.
+    """
     check_tensor(values, 'values')
     check_edges_shape(edges)
     if validate_args:
@@ -82,7 +112,7 @@ def bin_indices(values: Tensor, edges: Tensor, *, validate_args: bool = True) ->
 
 
 def bin_centres(edges: Tensor, *, validate_args: bool = True) -> Tensor:
-    """The value that each bin stands for: its midpoint, or its finite edge if it is open.
+    """Return the centres (K,) of the bins. An open bin uses its finite edge as its centre.
 
     Example:
         >>> bin_centres(uniform_edges(0, 8, 4, open_ends=True))

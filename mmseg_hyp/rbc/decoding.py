@@ -1,4 +1,4 @@
-"""From a distribution over bins back to values."""
+"""Convert distributions over bins back to values."""
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ DECODINGS = ('mode', 'mean', 'refined')
 
 
 def check_decoding(method: str) -> None:
+    """Raise an error if ``method`` is not one of ``DECODINGS``."""
     if method not in DECODINGS:
         raise InputError(f'decoding must be one of {", ".join(DECODINGS)}, got {method!r}')
 
@@ -25,16 +26,20 @@ def check_decoding(method: str) -> None:
 def decode(
     probs: Tensor, edges: Tensor, method: str = 'mode', dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """Return one value for each sample.
+    """Convert each distribution to a single value.
 
     Args:
         probs: Probabilities over K bins.
-        edges: (K + 1,).
-        method: ``'mode'`` is the centre of the most probable bin, the first in a tie. ``'mean'``
-            is the expected centre, which falls between two modes. ``'refined'`` moves the mode to
-            the top of a Gaussian through its bin and the two beside it; in an end bin it stays.
+        edges: The bin edges, (K + 1,).
+        method: ``'mode'`` takes the centre of the most probable bin, or of the first in a tie.
+            ``'mean'`` takes the expected centre, which can fall between two modes. ``'refined'``
+            moves the mode to the peak of a Gaussian fitted to its bin and the two neighbours,
+            unless the mode is in an end bin.
         dim: The dimension of the bins.
         validate_args: Whether to check the tensors' values.
+
+    Returns:
+        One value per sample, in the units of the edges.
     """
     check_decoding(method)
     check_dim(probs, 'probs', dim)
@@ -43,31 +48,43 @@ def decode(
         check_probabilities(probs, 'probs', dim)
     elif validate_args and method == 'refined':
         check_unit_range(probs, 'probs')
-    probs, centres = _prepared(probs, edges, dim, validate_args)
+    probs, centres = _bins_last_with_centres(probs, edges, dim, validate_args)
     if method == 'mean':
         return (probs * centres).sum(-1)
     peak = probs.argmax(-1, keepdim=True)
     if method == 'mode':
         return centres[peak.squeeze(-1)]
 
+    # A Gaussian is a parabola in log space. Its vertex lies within half a bin of the mode.
     last = len(centres) - 1
-    around = (peak + torch.arange(-1, 2, device=peak.device)).clamp(0, last)
+    neighbours = (peak + torch.arange(-1, 2, device=peak.device)).clamp(0, last)
     tiny = torch.finfo(probs.dtype).tiny
-    before, top, after = probs.gather(-1, around).clamp_min(tiny).log().unbind(-1)
-    bend = (top - before) + (top - after)
-    inner = (peak.squeeze(-1) % last != 0) & (bend > 0)
-    shift = inner * (after - before) / (2 * bend.where(inner, 1))  # within half a bin
-    left, centre, right = centres[around].unbind(-1)
+    before, top, after = probs.gather(-1, neighbours).clamp_min(tiny).log().unbind(-1)
+    concavity = (top - before) + (top - after)
+    refinable = (peak.squeeze(-1) % last != 0) & (concavity > 0)
+    shift = refinable * (after - before) / (2 * concavity.where(refinable, 1))
+    left, centre, right = centres[neighbours].unbind(-1)
     return centre + shift * torch.where(shift > 0, right - centre, centre - left)
 
 
 def top_modes(
     probs: Tensor, edges: Tensor, count: int = 2, dim: int = -1, *, validate_args: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """Return the values and masses of the ``count`` heaviest modes, along ``dim``.
+    """Find the modes of each distribution that have the most probability mass.
 
-    A mode is a hill, from one valley to the next; a valley's bin goes to the hill before it. Its
-    value is the centre of its highest bin. Where there are fewer, the rest are NaN with mass 0.
+    A mode spans the bins from one local minimum to the next, and the bin of a minimum belongs to
+    the mode before it. The value of a mode is the centre of its most probable bin.
+
+    Args:
+        probs: Probabilities over K bins.
+        edges: The bin edges, (K + 1,).
+        count: The number of modes to return.
+        dim: The dimension of the bins.
+        validate_args: Whether to check the tensors' values.
+
+    Returns:
+        The values and the masses, each with ``count`` entries along ``dim`` in order of decreasing
+        mass. If a sample has fewer modes, the remaining values are NaN and their masses are 0.
 
     Example:
         >>> top_modes(torch.tensor([0.1, 0.5, 0.05, 0.35]), torch.arange(5.0), 3)
@@ -76,24 +93,31 @@ def top_modes(
     check_dim(probs, 'probs', dim)
     if validate_args:
         check_probabilities(probs, 'probs', dim, allow_zeros=True)
-    probs, centres = _prepared(probs, edges, dim, validate_args)
+    probs, centres = _bins_last_with_centres(probs, edges, dim, validate_args)
     if not 0 < count <= len(centres):
         raise InputError(f'count must be from 1 to the {len(centres)} bins, got {count}')
     bins = torch.arange(len(centres), device=probs.device)
     slopes = probs.diff(prepend=probs[..., :1]).sign()
-    slopes = slopes.gather(-1, (bins * (slopes != 0)).cummax(-1).values)  # a plateau carries on
-    hills = functional.pad(slopes.diff() == 2, (1, 0)).cumsum(-1)
+    # A plateau keeps the last non-zero slope. A new mode starts where the slope turns from -1 to 1.
+    slopes = slopes.gather(-1, (bins * (slopes != 0)).cummax(-1).values)
+    mode_indices = functional.pad(slopes.diff() == 2, (1, 0)).cumsum(-1)
 
-    masses = torch.zeros_like(probs).scatter_add(-1, hills, probs)
-    heights = torch.zeros_like(probs).scatter_reduce(-1, hills, probs, 'amax')
-    summits = bins.where(probs == heights.gather(-1, hills), bins[-1])
-    peaks = torch.zeros_like(hills).scatter_reduce(-1, hills, summits, 'amin', include_self=False)
-    masses, order = (part[..., :count] for part in masses.sort(descending=True, stable=True))
+    masses = torch.zeros_like(probs).scatter_add(-1, mode_indices, probs)
+    heights = torch.zeros_like(probs).scatter_reduce(-1, mode_indices, probs, 'amax')
+    peak_bins = bins.where(probs == heights.gather(-1, mode_indices), bins[-1])
+    peaks = torch.zeros_like(mode_indices).scatter_reduce(
+        -1, mode_indices, peak_bins, 'amin', include_self=False
+    )
+    masses, order = masses.sort(descending=True, stable=True)
+    masses, order = masses[..., :count], order[..., :count]
     values = centres[peaks.gather(-1, order)].masked_fill(masses == 0, torch.nan)
     return values.movedim(-1, dim), masses.movedim(-1, dim)
 
 
-def _prepared(probs: Tensor, edges: Tensor, dim: int, validate_args: bool) -> tuple[Tensor, Tensor]:
+def _bins_last_with_centres(
+    probs: Tensor, edges: Tensor, dim: int, validate_args: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the probabilities with their bins in the last dimension, and the bin centres."""
     check_edges_shape(edges)
     if edges.shape != (probs.shape[dim] + 1,):
         raise InputError(

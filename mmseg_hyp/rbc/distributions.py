@@ -1,6 +1,7 @@
-"""From logits to probabilities over bins, the hinge, and measures of uncertainty.
+"""Probabilities over bins: normalisation, the hinge, and measures of uncertainty.
 
-Half-precision input is computed, and returned, in float32.
+Half-precision inputs are computed and returned in float32. In every function, ``dim`` is the
+dimension of the bins, and ``validate_args`` says whether to check the tensors' values.
 """
 
 import torch
@@ -11,24 +12,26 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.rbc.validation import check_dim, check_logits, check_probabilities
 
 NORMALISATIONS = ('softplus', 'softmax')
-#: Spread over the bins before dividing by the sum of softplus, which can underflow to 0.
+#: This mass is spread over the bins before normalising, as the sum of softplus can underflow to 0.
 _SOFTPLUS_FLOOR = 1e-7
-#: Less mass above the hinge counts as none. It is rounding error, as for a uniform distribution
-#: at a hinge of 1/K, and dividing by it would give an enormous gradient.
-_LEAST_EXCESS = 1e-6
+#: A smaller mass above the hinge is treated as zero. It is a rounding error, as for a uniform
+#: distribution at a hinge of 1/K, and dividing by it would give an enormous gradient.
+_MIN_EXCESS = 1e-6
 
 
 def widened(tensor: Tensor) -> Tensor:
-    """``tensor`` in float32 or better."""
+    """Convert ``tensor`` to float32, unless it already has a higher precision."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def check_normalisation(method: str) -> None:
+    """Raise an error if ``method`` is not one of ``NORMALISATIONS``."""
     if method not in NORMALISATIONS:
         raise InputError(f'normalisation must be {" or ".join(NORMALISATIONS)}, got {method!r}')
 
 
 def check_hinge(hinge: float) -> None:
+    """Raise an error unless ``hinge`` lies in [0, 1)."""
     if not 0 <= hinge < 1:
         raise InputError(
             f'hinge is a probability, at least 0 and below 1 (about 1 / bins is usual), got {hinge}'
@@ -43,7 +46,7 @@ def _check_logits(logits: Tensor, method: str, dim: int, validate_args: bool) ->
 
 
 def _check_probs(probs: Tensor, dim: int, validate_args: bool) -> None:
-    """These functions also take targets, in which a sample without a label is all zeros."""
+    """Check probabilities, and allow the all-zero target of a sample without a label."""
     check_dim(probs, 'probs', dim)
     if validate_args:
         check_probabilities(probs, 'probs', dim, allow_zeros=True)
@@ -52,9 +55,17 @@ def _check_probs(probs: Tensor, dim: int, validate_args: bool) -> None:
 def normalise(
     logits: Tensor, method: str = 'softplus', dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """Probabilities, by softplus over its sum or by softmax (Eq. 5).
+    """Convert logits to probabilities (Eq. 5).
 
-    Under W1, softmax starves a bin of gradient once its probability is small (Eq. 7).
+    Args:
+        logits: Logits over K bins.
+        method: ``'softplus'`` divides the softplus of the logits by its sum. With ``'softmax'``,
+            the gradient of the Wasserstein loss vanishes for bins of small probability (Eq. 7).
+        dim: The dimension of the bins.
+        validate_args: Whether to check that the logits are not already probabilities.
+
+    Returns:
+        Probabilities with the shape of ``logits``.
     """
     _check_logits(logits, method, dim, validate_args)
     if method == 'softmax':
@@ -66,7 +77,7 @@ def normalise(
 def log_normalise(
     logits: Tensor, method: str = 'softplus', dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """The logarithm of :func:`normalise`, finite however far apart the logits are."""
+    """Return the logarithm of :func:`normalise`. It is finite however far apart the logits are."""
     _check_logits(logits, method, dim, validate_args)
     if method == 'softmax':
         return widened(logits).log_softmax(dim)
@@ -76,9 +87,9 @@ def log_normalise(
 def apply_hinge(
     probs: Tensor, hinge: float, dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """Take ``hinge`` off every bin, and normalise what is left (Eq. 8, 9).
+    """Subtract ``hinge`` from every probability, clip at 0, and normalise again (Eq. 8, 9).
 
-    A sample with no bin above the hinge is returned as it is, so that it still has a gradient.
+    A sample with no bin above the hinge is returned unchanged, so that it still has a gradient.
     """
     check_hinge(hinge)
     _check_probs(probs, dim, validate_args)
@@ -87,40 +98,40 @@ def apply_hinge(
         return probs
     excess = (probs - hinge).relu()
     total = excess.sum(dim, keepdim=True)
-    none = total < _LEAST_EXCESS
-    return torch.where(none, probs, excess / total.masked_fill(none, 1))
+    all_below = total < _MIN_EXCESS
+    return torch.where(all_below, probs, excess / total.masked_fill(all_below, 1))
 
 
 def below_hinge(
     probs: Tensor, hinge: float, dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """Whether a sample has no bin above the hinge."""
+    """Return a mask of the samples that have no bin above the hinge."""
     check_hinge(hinge)
     _check_probs(probs, dim, validate_args)
-    return (widened(probs.detach()) - hinge).relu().sum(dim) < _LEAST_EXCESS
+    return (widened(probs.detach()) - hinge).relu().sum(dim) < _MIN_EXCESS
 
 
 def entropy(probs: Tensor, dim: int = -1, *, validate_args: bool = True) -> Tensor:
-    """Shannon entropy in nats (Eq. 12). Bin widths play no part."""
+    """Compute the Shannon entropy of each sample in nats, regardless of bin widths (Eq. 12)."""
     _check_probs(probs, dim, validate_args)
     probs = widened(probs)
     return -(probs * probs.clamp_min(torch.finfo(probs.dtype).tiny).log()).sum(dim)
 
 
 def variance(probs: Tensor, dim: int = -1, *, validate_args: bool = True) -> Tensor:
-    """The variance of the bin index (Eq. 14)."""
+    """Compute the variance of the bin index for each sample, in squared bins (Eq. 14)."""
     _check_probs(probs, dim, validate_args)
     probs = widened(probs).movedim(dim, -1)
     bins = torch.arange(probs.shape[-1], device=probs.device)
-    # Eq. 14's difference of two large sums would cancel.
+    # The mean is subtracted first, because Eq. 14's difference of two large sums loses precision.
     return (probs * (bins - (probs * bins).sum(-1, keepdim=True)).square()).sum(-1)
 
 
 def inverse_maximum(probs: Tensor, dim: int = -1, *, validate_args: bool = True) -> Tensor:
-    """One over the largest probability (Eq. 15)."""
+    """Compute the reciprocal of each sample's largest probability (Eq. 15)."""
     _check_probs(probs, dim, validate_args)
     return 1 / widened(probs).amax(dim)
 
 
-#: Each measure of uncertainty, by the name that scores carry.
+#: The measures of uncertainty, by the name that they have in the keys of scores.
 UNCERTAINTIES = {'entropy': entropy, 'variance': variance, 'max': inverse_maximum}

@@ -1,6 +1,8 @@
-"""Losses between distributions over bins. Each returns one value per sample, unreduced.
+"""Losses between distributions over bins.
 
-A sample without a label costs 0.
+Each function returns one value per sample, without reduction. The loss of a sample without a label
+is 0. The argument ``dim`` is the dimension of the bins, and ``validate_args`` says whether to check
+the tensors' values.
 """
 
 import torch
@@ -13,22 +15,30 @@ from mmseg_hyp.rbc.distributions import apply_hinge, widened
 def wasserstein(
     probs: Tensor, target: Tensor, dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """W1 (Eq. 3), in bins, even where bins differ in width."""
+    """Compute the Wasserstein-1 distance between probabilities and a target of their shape (Eq. 3).
+
+    The distance is measured in bins, even if the bins differ in width.
+    """
     _check_pair(probs, target, dim, validate_args)
-    return _cdf_gap(probs, target, dim).abs().sum(dim)
+    return _cdf_difference(probs, target, dim).abs().sum(dim)
 
 
 def hinge_wasserstein(
     probs: Tensor, target: Tensor, hinge: float, dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """W1 after the hinge (Eq. 10), in bins: mass below ``hinge`` costs nothing, wherever it is.
+    """Compute the Wasserstein-1 distance after applying the hinge to the prediction (Eq. 10).
+
+    Probability mass below ``hinge`` costs nothing, whichever bin it is in.
 
     Args:
         probs: Predicted probabilities, not logits.
         target: A distribution over the same bins.
-        hinge: From 0, which gives plain W1, to below 1. The paper suggests 1/K.
+        hinge: A probability in [0, 1). With 0, this is :func:`wasserstein`. The paper suggests 1/K.
         dim: The dimension of the bins.
         validate_args: Whether to check the tensors' values.
+
+    Returns:
+        The distance of each sample, in bins.
     """
     _check_pair(probs, target, dim, validate_args)
     hinged = apply_hinge(probs, hinge, dim, validate_args=False)
@@ -44,16 +54,19 @@ def point_wasserstein(
     *,
     validate_args: bool = True,
 ) -> Tensor:
-    """W1 to one exact value (Eq. 4), in that value's units.
+    """Compute the Wasserstein-1 distance from a distribution to one exact value (Eq. 4).
 
     Args:
         probs: Predicted probabilities.
-        positions: Where each bin's mass lies: (K,), or shaped like ``probs`` for bins with
-            predicted offsets, which then get a gradient.
-        values: The truth, one for each sample. A non-finite one costs 0.
-        hinge: As in :func:`hinge_wasserstein`.
+        positions: The position of each bin's mass, (K,). For bins with predicted offsets, it has
+            the shape of ``probs`` and receives a gradient.
+        values: The true value of each sample. The loss of a non-finite value is 0.
+        hinge: The hinge, as in :func:`hinge_wasserstein`.
         dim: The dimension of the bins.
         validate_args: Whether to check the tensors' values.
+
+    Returns:
+        The distance of each sample, in the units of ``values``.
 
     Example:
         >>> positions = torch.tensor([0.0, 2.0]) + torch.tensor([0.5, -0.25])
@@ -67,25 +80,26 @@ def point_wasserstein(
         validation.check_probabilities(probs, 'probs', dim)
     probs = apply_hinge(probs, hinge, dim, validate_args=False).movedim(dim, -1)
     positions = positions if positions.ndim == 1 else positions.movedim(dim, -1)
-    known = values.isfinite()
-    distances = (widened(positions) - values.where(known, 0).unsqueeze(-1)).abs()
-    return (probs * distances).sum(-1) * known
+    valid = values.isfinite()
+    distances = (widened(positions) - values.where(valid, 0).unsqueeze(-1)).abs()
+    return (probs * distances).sum(-1) * valid
 
 
 def crps(probs: Tensor, target: Tensor, dim: int = -1, *, validate_args: bool = True) -> Tensor:
-    """The continuous ranked probability score (Eq. 13), in bins; as a loss, Cramér's distance.
+    """Compute the continuous ranked probability score (Eq. 13), or Cramér distance, in bins.
 
-    It is proper: given one label drawn from the true distribution, its expectation is least for
-    that distribution. W1's is least for a spike at the median.
+    This is a proper scoring rule: for a label drawn from the true distribution, predicting that
+    distribution minimises the expected score. In contrast, the expected Wasserstein-1 distance is
+    minimised by putting all mass on the median.
     """
     _check_pair(probs, target, dim, validate_args)
-    return _cdf_gap(probs, target, dim).square().sum(dim)
+    return _cdf_difference(probs, target, dim).square().sum(dim)
 
 
 def cross_entropy(
     log_probs: Tensor, target: Tensor, dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """Cross-entropy in nats, from ``log_normalise``'s output. It suits a smoothed target."""
+    """Compute the cross-entropy in nats from log-probabilities, for a target that may be smooth."""
     validation.check_dim(log_probs, 'log_probs', dim)
     validation.check_target_shape(log_probs, target, dim)
     if validate_args:
@@ -95,7 +109,7 @@ def cross_entropy(
 
 
 def nll(log_probs: Tensor, indices: Tensor, dim: int = -1, *, validate_args: bool = True) -> Tensor:
-    """The negative log-likelihood of the true bin. An index of -1 costs 0."""
+    """Compute the negative log-likelihood of the true bins ``indices``. An index of -1 gives 0."""
     validation.check_dim(log_probs, 'log_probs', dim)
     validation.check_index_dtype(indices)
     indices = validation.one_per_sample(indices, 'indices', log_probs, dim).long()
@@ -109,8 +123,8 @@ def nll(log_probs: Tensor, indices: Tensor, dim: int = -1, *, validate_args: boo
     return torch.where(indices < 0, 0, -picked)
 
 
-def _cdf_gap(probs: Tensor, target: Tensor, dim: int) -> Tensor:
-    """The difference of the cumulative distributions, or zeros for a sample without a label."""
+def _cdf_difference(probs: Tensor, target: Tensor, dim: int) -> Tensor:
+    """Subtract the cumulative distributions, and return zeros for a sample without a label."""
     unlabelled = target.sum(dim, keepdim=True) == 0
     return (widened(probs) - widened(target)).cumsum(dim).masked_fill(unlabelled, 0)
 

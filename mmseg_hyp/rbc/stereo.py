@@ -1,4 +1,4 @@
-"""Reading disparity maps, and the sizes of a pair's files."""
+"""Read disparity maps, and check the sizes of the files of a stereo pair."""
 
 import math
 import os
@@ -10,20 +10,23 @@ import numpy as np
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.utils.reading import check_size, open_image, read_grey, reading
 
-#: The data starts after one line end. Its first bytes can look like more white space.
+#: The header ends after exactly one line break, as the first data bytes can look like white space.
 _PFM_HEADER = re.compile(rb'P([Ff])\s+(\d+)\s+(\d+)\s+(\S+)[ \t]*\r?\n')
 _LONGEST_HEADER = 256
 _SIXTEEN_BIT_SCALE = 256
 
 
 def read_disparity(path: str | os.PathLike[str], scale: float | None = None) -> np.ndarray:
-    """Return float32 disparities (H, W) in pixels, with NaN where they are unknown.
+    """Read a disparity map.
 
     Args:
-        path: A PFM file, where infinity means unknown and a map without a positive value is
-            negated. Or a PNG, where 0 means unknown.
-        scale: What the stored values are divided by: by default 1 for PFM (whose header's scale
-            gives only the byte order) and 256 for 16 bits. An 8-bit file has no default.
+        path: A PFM or PNG file. In a PFM file, infinity means unknown, and a map without any
+            positive value is negated. In a PNG file, 0 means unknown.
+        scale: The divisor of the stored values. The default is 256 for a 16-bit PNG and 1 for PFM,
+            where the scale in the header only gives the byte order. An 8-bit file has no default.
+
+    Returns:
+        The float32 disparities (H, W) in pixels, with NaN where they are unknown.
     """
     path = Path(path).expanduser()
     if not path.is_file():
@@ -31,8 +34,11 @@ def read_disparity(path: str | os.PathLike[str], scale: float | None = None) -> 
     if scale is not None and not 0 < scale < math.inf:
         raise InputError(f'scale must be positive, got {scale}')
     with reading(path):
-        values, usual = (_read_pfm(path), 1) if _is_pfm(path) else _read_png(path)
-        if not (scale := scale or usual):
+        if _is_pfm(path):
+            return _read_pfm(path) / np.float32(scale or 1)
+        values, default_scale = _read_png(path)
+        scale = scale or default_scale
+        if scale is None:
             raise InputError(
                 'has 8 bits, and the file does not say what one step is: give its scale '
                 '(for Middlebury, 4 at quarter size, 3 at third, 2 at half and 1 at full)'
@@ -45,7 +51,7 @@ def _is_pfm(path: Path) -> bool:
 
 
 def _pfm_layout(path: Path) -> tuple[tuple[int, int, int], str, int]:
-    """The shape, type and start of a PFM file's values."""
+    """Return the shape (H, W, channels), the dtype and the byte offset of a PFM file's values."""
     with path.open('rb') as stream:
         header = _PFM_HEADER.match(stream.read(_LONGEST_HEADER))
     if not header:
@@ -66,20 +72,22 @@ def _read_pfm(path: Path) -> np.ndarray:
 
 
 def _read_png(path: Path) -> tuple[np.ndarray, int | None]:
+    """Return the stored values with NaN for 0, and the default scale if the file has one."""
     stored = read_grey(path)
     values = np.where(stored > 0, stored, np.nan).astype(np.float32)
     return values, _SIXTEEN_BIT_SCALE if stored.itemsize > 1 else None
 
 
 def check_sizes(*paths: Path) -> None:
-    """Refuse files of one pair that differ in size. Only their headers are read."""
+    """Raise an error if the files of a stereo pair differ in size. Only their headers are read."""
     sizes = []
     for path in paths:
         if not path.is_file():
             raise FileNotFoundError(f'there is no file {path}')
         with reading(path):
             if _is_pfm(path):
-                sizes.append(_pfm_layout(path)[0][1::-1])
+                height, width, _ = _pfm_layout(path)[0]
+                sizes.append((width, height))
             else:
                 with open_image(path) as image:
                     sizes.append(image.size)

@@ -1,6 +1,7 @@
-"""Target distributions from bin indices. The bins become dimension ``dim`` of the result.
+"""Build target distributions from bin indices. The bins become dimension ``dim`` of the result.
 
-An index of -1 has no mass, so a sample with no other index gets a target of zeros.
+An index of -1 marks a missing label and adds no mass. A sample without any label gets a target of
+zeros.
 """
 
 import torch
@@ -14,14 +15,25 @@ from mmseg_hyp.rbc.distributions import widened
 def dirac_target(
     indices: Tensor, count: int, dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """All mass on the true bin, of ``count`` bins."""
+    """Build a one-hot target over ``count`` bins for each of the true bins ``indices``."""
     return gaussian_target(indices, count, 0, dim, validate_args=validate_args)
 
 
 def gaussian_target(
     indices: Tensor, count: int, sigma: float, dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """A Gaussian of ``sigma`` bins around the true bin, cut at the ends and normalised."""
+    """Build a Gaussian target around each true bin, truncated at the end bins and normalised.
+
+    Args:
+        indices: The true bin of each sample, of any shape.
+        count: The number of bins, K.
+        sigma: The standard deviation, in bins.
+        dim: The position of the new dimension of the bins.
+        validate_args: Whether to check the tensors' values.
+
+    Returns:
+        Probabilities with the shape of ``indices``, and K bins inserted at ``dim``.
+    """
     validation.check_index_dtype(indices)
     if not -indices.ndim - 1 <= dim <= indices.ndim:
         raise InputError(
@@ -41,15 +53,18 @@ def mixture_target(
     *,
     validate_args: bool = True,
 ) -> Tensor:
-    """Add one Gaussian (or Dirac, if ``sigma`` is 0) for each label, and normalise the sum.
+    """Build a target from several labels per sample, as a normalised sum of Gaussians.
 
     Args:
-        indices: Each sample's labels lie along ``dim``.
-        count: K.
-        sigma: In bins.
+        indices: The true bins. The labels of a sample lie along ``dim``.
+        count: The number of bins, K.
+        sigma: The standard deviation, in bins. With 0, each label puts its mass on one bin.
         weights: Each label's weight, broadcast against ``indices``. By default they are equal.
-        dim: Holds the labels on the way in, and the bins on the way out.
+        dim: The dimension of the labels in the input, and of the bins in the result.
         validate_args: Whether to check the tensors' values.
+
+    Returns:
+        Probabilities with the shape of ``indices``, but with K bins along ``dim``.
 
     Example:
         >>> mixture_target(torch.tensor([[0, 2], [1, -1]]), 3)
@@ -75,8 +90,8 @@ def mixture_target(
     parts = []
     for index, weight in zip(indices.unbind(dim), mass.unbind(dim), strict=True):
         distance = bins - index.unsqueeze(-1)
-        bump = (-0.5 * (distance / sigma).square()).exp() if sigma else distance == 0
-        parts.append(weight.unsqueeze(-1) * bump)
+        component = (-0.5 * (distance / sigma).square()).exp() if sigma else distance == 0
+        parts.append(weight.unsqueeze(-1) * component)
     target = sum(parts[1:], parts[0])
     total = target.sum(-1, keepdim=True)
     return (target / total.masked_fill(total == 0, 1)).movedim(-1, dim)

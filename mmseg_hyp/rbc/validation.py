@@ -16,16 +16,17 @@ from mmseg_hyp.errors import InputError
 _SUM_TOLERANCE = 0.01
 #: The same for log-probabilities, where rounding to bfloat16 changes a sum by up to 0.032.
 _LOG_SUM_TOLERANCE = 0.05
-#: Logits are taken for probabilities only if every sum is this near 1, or within rounding of it.
+#: Logits are rejected as probabilities only if every sum is this close to 1, or within rounding.
 _LOGIT_SUM_TOLERANCE = 1e-5
-#: Fewer logits than this can sum to 1 by chance, in full precision and in half precision.
-_FEWEST_LOGITS, _FEWEST_HALF_LOGITS = 3, 16
+#: Fewer logits than this can sum to 1 by chance, so they are not checked.
+_MIN_LOGITS = 3
+_MIN_HALF_PRECISION_LOGITS = 16
 #: The devices on which an assertion can be queued without waiting for its result.
 _ASYNCHRONOUS_DEVICES = ('cuda', 'meta')
 
 
 def can_check_values(tensor: Tensor) -> bool:
-    """Whether the values can be checked without a wait, and without entering a traced graph."""
+    """Return whether values can be checked without synchronising or changing a traced graph."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False
     if torch._C._are_functorch_transforms_active():
@@ -33,7 +34,7 @@ def can_check_values(tensor: Tensor) -> bool:
     return tensor.device.type in ('cpu', *_ASYNCHRONOUS_DEVICES)
 
 
-def _refuse_if(invalid: Tensor, message: str) -> None:
+def _raise_if(invalid: Tensor, message: str) -> None:
     """Raise at once on a CPU. On a GPU, queue an assertion that fails a later operation."""
     if invalid.device.type in _ASYNCHRONOUS_DEVICES:
         torch._assert_async(~invalid.any(), message)
@@ -42,6 +43,7 @@ def _refuse_if(invalid: Tensor, message: str) -> None:
 
 
 def check_tensor(tensor: Tensor, name: str) -> None:
+    """Require the argument called ``name`` to be a tensor."""
     if not isinstance(tensor, Tensor):
         raise InputError(
             f'{name} must be a tensor, got {type(tensor).__name__}: use torch.as_tensor({name})'
@@ -97,7 +99,7 @@ def check_positions_shape(probs: Tensor, positions: Tensor, dim: int) -> None:
 
 
 def one_per_sample(labels: Tensor, name: str, predicted: Tensor, dim: int) -> Tensor:
-    """Return ``labels`` in a shape that pairs each label with its own sample of ``predicted``.
+    """Return ``labels`` in a shape that pairs each label with one sample of ``predicted``.
 
     The labels may have a dimension of size 1 in place of the bins. A single label serves all
     samples, and a single distribution serves all labels.
@@ -117,7 +119,7 @@ def one_per_sample(labels: Tensor, name: str, predicted: Tensor, dim: int) -> Te
 def check_unit_range(probs: Tensor, name: str) -> None:
     """Require values from 0 to 1, whatever their sum."""
     if can_check_values(probs):
-        _refuse_if(
+        _raise_if(
             (probs < 0) | (probs > 1 + _SUM_TOLERANCE),
             f'{name} must be probabilities, from 0 to 1: convert logits with normalise(logits), '
             'and log-probabilities with exp()',
@@ -125,7 +127,7 @@ def check_unit_range(probs: Tensor, name: str) -> None:
 
 
 def check_probabilities(probs: Tensor, name: str, dim: int, allow_zeros: bool = False) -> None:
-    """Require distributions along ``dim``. ``allow_zeros`` admits the target of a missing label."""
+    """Require distributions along ``dim``. With ``allow_zeros``, a sample may be all zeros."""
     if not can_check_values(probs):
         return
     probs = probs.detach()
@@ -133,7 +135,7 @@ def check_probabilities(probs: Tensor, name: str, dim: int, allow_zeros: bool = 
     wrong_total = (totals - 1).abs() > _SUM_TOLERANCE
     if allow_zeros:
         wrong_total &= totals != 0
-    _refuse_if(
+    _raise_if(
         wrong_total | (probs.amin(dim) < 0),
         f'{name} must be probabilities that sum to 1 along dim={dim}: convert logits with '
         'normalise(logits), log-probabilities with exp(), and labels with dirac_target',
@@ -141,8 +143,9 @@ def check_probabilities(probs: Tensor, name: str, dim: int, allow_zeros: bool = 
 
 
 def check_log_probabilities(log_probs: Tensor, dim: int) -> None:
+    """Require the logarithms of distributions along ``dim``."""
     if can_check_values(log_probs):
-        _refuse_if(
+        _raise_if(
             log_probs.detach().float().logsumexp(dim).abs() > _LOG_SUM_TOLERANCE,
             f'log_probs must be the logarithms of probabilities that sum to 1 along dim={dim}: '
             'convert logits with log_normalise(logits), and probabilities with log()',
@@ -150,16 +153,16 @@ def check_log_probabilities(log_probs: Tensor, dim: int) -> None:
 
 
 def check_logits(logits: Tensor, dim: int) -> None:
-    """Refuse logits that are already a distribution in every sample."""
+    """Raise an error if the logits of every sample already form a distribution."""
     if not can_check_values(logits) or not logits.is_floating_point():
         return
     rounding = torch.finfo(logits.dtype).eps
-    fewest = _FEWEST_HALF_LOGITS if rounding > _LOGIT_SUM_TOLERANCE else _FEWEST_LOGITS
-    if logits.numel() < fewest:
+    min_count = _MIN_HALF_PRECISION_LOGITS if rounding > _LOGIT_SUM_TOLERANCE else _MIN_LOGITS
+    if logits.numel() < min_count:
         return
     logits = logits.detach()
     gaps = (logits.sum(dim, dtype=torch.float32) - 1).abs()
-    _refuse_if(
+    _raise_if(
         (gaps.amax() <= max(rounding, _LOGIT_SUM_TOLERANCE)) & (logits.amin() >= 0),
         f'logits are already probabilities, which sum to 1 along dim={dim}: pass the scores from '
         'before the softmax. If these are logits, pass validate_args=False',
@@ -167,6 +170,7 @@ def check_logits(logits: Tensor, dim: int) -> None:
 
 
 def check_index_dtype(indices: Tensor) -> None:
+    """Require a tensor of integers."""
     check_tensor(indices, 'indices')
     if indices.is_floating_point() or indices.dtype == torch.bool:
         raise InputError(
@@ -176,9 +180,10 @@ def check_index_dtype(indices: Tensor) -> None:
 
 
 def check_index_range(indices: Tensor, count: int) -> None:
+    """Require indices of ``count`` bins, or -1 for a missing label."""
     if can_check_values(indices):
         indices = indices.long()
-        _refuse_if(
+        _raise_if(
             (indices < -1) | (indices >= count),
             f'indices must be from 0 to {count - 1} for {count} bins, or -1 for no label: get '
             f'them from bin_indices(values, edges) with {count + 1} edges',
@@ -199,11 +204,13 @@ def check_weights_shape(weights: Tensor, indices: Tensor, dim: int) -> None:
 
 
 def check_weights(weights: Tensor) -> None:
+    """Require weights that are not negative."""
     if can_check_values(weights):
-        _refuse_if(weights < 0, 'weights cannot be negative: give a label 0 to leave it out')
+        _raise_if(weights < 0, 'weights cannot be negative: give a label 0 to leave it out')
 
 
 def check_edges_shape(edges: Tensor) -> None:
+    """Require a one-dimensional tensor of at least two edges."""
     check_tensor(edges, 'edges')
     if edges.ndim != 1 or edges.shape[0] < 2:
         raise InputError(
@@ -213,8 +220,9 @@ def check_edges_shape(edges: Tensor) -> None:
 
 
 def check_edges_rise(edges: Tensor) -> None:
+    """Require strictly increasing edges."""
     if can_check_values(edges):
-        _refuse_if(
+        _raise_if(
             ~(edges[1:] > edges[:-1]),
             'edges must rise, without repeats or NaN: reverse descending edges with '
             'edges.flip(0), together with the bins of any probabilities',
