@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 
 class InputError(ValueError):
-    """A file, setting or argument is wrong, and the message says how to mend it.
+    """A file, setting or argument is wrong, and the message says how to fix it.
 
     The commands print these without a traceback.
     """
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    """The first few of many names, for a message.
+    """Join the first ``most`` names for a message, and say how many are left out.
 
     Example:
         >>> some(['a', 'b', 'c', 'd'], 2)
@@ -23,7 +23,7 @@ def some(names: Sequence[str], most: int = 3) -> str:
 
 
 class Terminated(Exception):
-    """A training saved its state and stopped, because of Ctrl-C or SIGTERM.
+    """Training saved its state and stopped, because of Ctrl-C or SIGTERM.
 
     Attributes:
         signal_number: The signal that stopped it.

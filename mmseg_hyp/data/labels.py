@@ -1,4 +1,4 @@
-"""The forms in which labels ship. Each reads as (H, W) uint8 class indices."""
+"""The file formats of labels. Each is read as uint8 class indices of shape (H, W)."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -16,11 +16,11 @@ from mmseg_hyp.utils.reading import check_size, open_image, read_grey, reading
 
 @dataclass(frozen=True)
 class LabelReport:
-    """A label, with what a check of its dataset needs to know.
+    """A label map, with the details that a dataset check needs.
 
     Attributes:
         labels: (H, W) class indices.
-        warnings: What was passed over in reading it.
+        warnings: Messages about the content that was skipped while reading.
         conventions: How the file encodes its classes, such as the colour of a palette index. All
             files of a dataset must agree on the value of each key.
     """
@@ -45,16 +45,18 @@ class IdLabel:
         return (self.path,)
 
     def read(self) -> np.ndarray:
+        """Read the label as uint8 class indices, (H, W)."""
         with reading(self.path):
             return self.table.map(read_grey(self.path))
 
     def inspect(self) -> LabelReport:
+        """Read the label, and collect any warnings about it."""
         return LabelReport(self.read())
 
 
 @dataclass(frozen=True)
 class MaskedLabel(IdLabel):
-    """A PNG of ids, less the pixels that a second PNG flags."""
+    """A PNG of ids, with a second PNG whose non-zero pixels are ignored."""
 
     mask: Path
 
@@ -71,7 +73,7 @@ class MaskedLabel(IdLabel):
 
 @dataclass(frozen=True)
 class PolygonLabel(IdLabel):
-    """IDD's polygons, painted by the rules of its devkit."""
+    """A JSON file of IDD polygons, which are rasterised by the rules of the IDD devkit."""
 
     def read(self) -> np.ndarray:
         with reading(self.path):
@@ -96,24 +98,25 @@ class PolygonLabel(IdLabel):
         return LabelReport(labels, warnings)
 
     def _parse(self) -> tuple[tuple[int, int], list[tuple[str, list[tuple[float, float]]]]]:
+        """Return the image's width and height, and the name and points of each polygon."""
         document = json.loads(self.path.read_bytes())
         polygons = []
         for item in document['objects']:
             points = item.get('polygon') or ()
             if len(points) >= 3 and not item.get('deleted'):
                 name = item['label']
-                known = name if name in self.table.by_name else str(name).removesuffix('group')
-                polygons.append((known, [(x, y) for x, y in points]))
+                label_name = name if name in self.table.by_name else str(name).removesuffix('group')
+                polygons.append((label_name, [(x, y) for x, y in points]))
         return (int(document['imgWidth']), int(document['imgHeight'])), polygons
 
 
 @dataclass(frozen=True)
 class PanopticLabel(IdLabel):
-    """A COCO panoptic PNG, whose pixel R + 256 G + 65536 B names a segment.
+    """A COCO panoptic PNG, in which R + 256 G + 65536 B is the id of a pixel's segment.
 
     Attributes:
-        categories: The dataset's id for each segment; ``None`` if its index omits this file.
-        index: That index, ``panoptic.json``.
+        categories: The category id of each segment, or ``None`` if the index omits this file.
+        index: The path of the index, ``panoptic.json``.
     """
 
     categories: Mapping[int, int] | None
@@ -131,12 +134,12 @@ class PanopticLabel(IdLabel):
                 colours = image if image.mode == 'RGB' else image.convert('RGB')
                 segments = np.frombuffer(colours.tobytes('raw', 'RGBX'), '<u4')
             values, lengths = runs(segments)
-            present, places = np.unique(values & 0xFFFFFF, return_inverse=True)
+            present, inverse = np.unique(values & 0xFFFFFF, return_inverse=True)
             if self.categories and self.categories.keys().isdisjoint(present.tolist()):
                 raise InputError(
                     'has none of the segments that panoptic.json lists for it: use the two from '
                     'the same release'
                 )
             ids = np.array([self.categories.get(segment, 0) for segment in present.tolist()])
-            labels = self.table.map(ids)[places].repeat(lengths)
+            labels = self.table.map(ids)[inverse].repeat(lengths)
         return labels.reshape(image.height, image.width)

@@ -1,4 +1,4 @@
-"""Writing files without leaving half of one, or one over another."""
+"""Write files atomically, and choose output names that do not collide."""
 
 import csv
 import hashlib
@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Open a stream whose content replaces ``path`` only once it is all on disk."""
+    """Open a binary stream whose content replaces ``path`` only after it is completely written."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f'.{path.name}.{os.getpid()}.partial')
@@ -27,18 +27,19 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically, and create the parent folders if needed."""
     with atomic_write(path) as stream:
         stream.write(text.encode(errors='backslashreplace'))
 
 
 def file_digest(path: str | os.PathLike[str]) -> str:
-    """A short hash of a file's content."""
+    """Return the first 16 hexadecimal digits of a file's SHA-256 hash."""
     with Path(path).open('rb') as stream:
         return hashlib.file_digest(stream, 'sha256').hexdigest()[:16]
 
 
 def unique_depth(paths: Collection[str]) -> int:
-    """How many parts, from the end, tell these paths apart once their extensions are gone."""
+    """Return how many trailing path components distinguish these paths, ignoring extensions."""
     stems = {path.rpartition('.')[0] for path in paths}
     depth = 1
     while len({tuple(stem.rsplit('/', depth)[-depth:]) for stem in stems}) < len(stems):
@@ -47,18 +48,21 @@ def unique_depth(paths: Collection[str]) -> int:
 
 
 def output_name(image: str, dataset_meta: Mapping[str, Any] | None) -> Path:
-    """The name of a PNG made from an image, with its folders where a dataset's names repeat."""
+    """Return the relative path of the PNG file to write for an image.
+
+    If the dataset's file names repeat, the path keeps enough parent folders to be unique.
+    """
     depth = (dataset_meta or {}).get('name_depth', 1)
     return Path(*Path(image).parts[-depth:]).with_suffix('.png')
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """CSV in which a spreadsheet takes no name for a formula."""
+    """Format rows as CSV, and escape any text that a spreadsheet would run as a formula."""
 
-    def as_text(cell: Any) -> Any:
-        formula = isinstance(cell, str) and cell.lstrip().startswith(('=', '+', '-', '@'))
-        return f"'{cell}" if formula else cell
+    def escape(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(('=', '+', '-', '@'))
+        return f"'{cell}" if is_formula else cell
 
     stream = io.StringIO()
-    csv.writer(stream).writerows(map(as_text, row) for row in (header, *rows))
+    csv.writer(stream).writerows(map(escape, row) for row in (header, *rows))
     return stream.getvalue()

@@ -1,4 +1,4 @@
-"""Reading users' files, with errors that name them."""
+"""Read a user's files, and raise errors that name the file."""
 
 import math
 import struct
@@ -12,8 +12,8 @@ from PIL import Image, ImageFile
 
 from mmseg_hyp.errors import InputError
 
-#: What the decoders raise on a file that is cut short, or is something else.
-_DAMAGE = (
+#: The errors that decoders raise for a file that is truncated or has another format.
+_DECODING_ERRORS = (
     OSError,
     SyntaxError,
     ValueError,
@@ -29,12 +29,16 @@ _DAMAGE = (
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Put the file's name into whatever goes wrong with it."""
+    """Convert the errors raised while reading ``path`` to an ``InputError`` that names it.
+
+    The path is put in front of the message of an ``InputError``. Such a message should therefore
+    start with a verb, as in ``'has 8 bits'``.
+    """
     try:
         yield
     except InputError as error:
         raise InputError(f'{path} {error}') from None
-    except _DAMAGE as error:
+    except _DECODING_ERRORS as error:
         raise InputError(
             f'{path} is cut short, damaged or unreadable ({type(error).__name__}, {error}): '
             'unpack or download it again'
@@ -42,41 +46,42 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def is_system_file(name: str) -> bool:
-    """Whether an archiver or a file manager left this file or folder."""
+    """Return whether a file or folder is hidden, or was left by an archiver or a file manager."""
     return name.startswith('.') or name == '__MACOSX'
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, with or without a byte-order mark, and with any line ends."""
+    """Read a UTF-8 text file, with or without a byte-order mark, and with any line endings."""
     try:
         return path.read_text(encoding='utf-8-sig')
     except UnicodeError:
-        raise InputError(f'{path} is not UTF-8 text: save it as that') from None
+        raise InputError(f'{path} is not UTF-8 text: save it with the UTF-8 encoding') from None
 
 
 def open_image(path: Path) -> ImageFile.ImageFile:
-    """Open an image without decoding it, unless it is past the limit. Use it within ``reading``."""
+    """Open an image without decoding it, and check its size. Call this within ``reading``."""
     try:
         return Image.open(path)
     except Image.DecompressionBombError:
-        raise _past_the_limit() from None
+        raise _too_large_error() from None
 
 
 def check_size(width: int, height: int) -> None:
-    """Hold a size that Pillow does not see to its limit. Use it within ``reading``."""
+    """Apply Pillow's pixel limit to an image that Pillow does not open. Call within ``reading``."""
     if width * height > 2 * (Image.MAX_IMAGE_PIXELS or math.inf):
-        raise _past_the_limit()
+        raise _too_large_error()
 
 
-def _past_the_limit() -> InputError:
+def _too_large_error() -> InputError:
     limit = 2e-6 * (Image.MAX_IMAGE_PIXELS or 0)
-    return InputError(f'is past the limit of {limit:.0f} megapixels: cut it into tiles')
+    return InputError(f'is past the limit of {limit:.0f} megapixels: split it into smaller images')
 
 
 def read_grey(path: Path) -> np.ndarray:
-    """The stored values (H, W) of a map, such as ids. Use it within ``reading``.
+    """Read the stored values (H, W) of a single-channel map. Call this within ``reading``.
 
-    A palette image gives its indices. An editor may have saved grey with alpha, or as RGB.
+    A palette image gives its indices. Grey images with an alpha channel or three equal channels are
+    accepted, because image editors may save them that way.
     """
     with open_image(path) as image:
         values = np.asarray(image)

@@ -1,4 +1,4 @@
-"""Scores as text tables."""
+"""Format scores as text tables."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from prettytable import PrettyTable
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Lay out rows of names and scores. A score of ``None`` shows as a dash."""
+    """Format rows of names and scores as a table. A score of ``None`` is shown as a dash."""
     table = PrettyTable(list(header), align='r')
     table.align[header[0]] = 'l'
     for row in rows:
@@ -16,7 +16,7 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def class_table(name: str, level: Mapping[str, Any]) -> str:
-    """One row for each class of a level that ``score_levels`` returned."""
+    """Format the per-class scores of one level that ``score_levels`` returned."""
     columns = level['per_class']
     rows = zip(level['classes'], *columns.values(), strict=True)
     return text_table([f'{name} class', *columns], rows)
