@@ -1,4 +1,4 @@
-"""Several models side by side, on chosen images (Fig. 4, 8 to 13)."""
+"""Draw the predictions of several models side by side (Fig. 4 and 8 to 13)."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -29,14 +29,25 @@ def compare(
     images: Sequence[str] = (),
     level: int = 1,
 ) -> str:
-    """Draw some of the run's images, named by the start of their file names; by default two."""
+    """Draw one figure per image, with a column for each model.
+
+    Args:
+        run: Provides the dataset, the hierarchy and the device.
+        checkpoints: The checkpoint of each model, by the name to show.
+        out: The folder for the figures.
+        images: The file names of the images, or their beginnings. By default two images are drawn.
+        level: The level of the hierarchy to show.
+
+    Returns:
+        A one-line summary.
+    """
     if run.spec.task != 'segmentation':
         raise InputError('this study is for segmentation models')
     tree, dataset = run.spec.hierarchy, run.dataset
     if not 0 <= level < len(tree.levels):
         raise InputError(f'the hierarchy has the levels 0 to {len(tree.levels) - 1}, not {level}')
     paths = [Path(dataset.get_data_info(index)['img_path']) for index in range(len(dataset))]
-    indices = [_find(name, paths) for name in images] or sorted({0, len(paths) // 2})
+    indices = [_find_image(name, paths) for name in images] or sorted({0, len(paths) // 2})
     device = str(run.model.data_preprocessor.device)
     models = {name: Predictor(file, device, tree) for name, file in checkpoints.items()}
     if any(model.hierarchy != tree for model in models.values()):
@@ -56,9 +67,10 @@ def compare(
     return f'Level {level} of {len(indices)} image(s)'
 
 
-def _find(name: str, paths: Sequence[Path]) -> int:
-    found = [at for at, path in enumerate(paths) if name in (path.stem, path.name, str(path))]
-    found = found or [at for at, path in enumerate(paths) if path.name.startswith(name)]
+def _find_image(name: str, paths: Sequence[Path]) -> int:
+    """Return the index of the one image that matches ``name`` exactly, or else starts with it."""
+    found = [index for index, path in enumerate(paths) if name in (path.stem, path.name, str(path))]
+    found = found or [index for index, path in enumerate(paths) if path.name.startswith(name)]
     if len(found) != 1:
         raise InputError(
             f'{len(found)} images match {name!r}: name one of the dataset, such as {paths[0].name}'
@@ -87,8 +99,14 @@ def _draw(
     ):
         plot.imshow(picture)
         plot.set_title(title, fontsize=10)
-    keys = [*((names[node], colours[node]) for node in sorted(occurring)), *OUTCOME_COLOURS.items()]
-    patches = [Patch(fc=np.divide(own, 255), ec='0.3', label=plain(name)) for name, own in keys]
+    legend_entries: list[tuple[str, Sequence[int]]] = [
+        (names[node], colours[node]) for node in sorted(occurring)
+    ]
+    legend_entries += OUTCOME_COLOURS.items()
+    patches = [
+        Patch(fc=np.divide(colour, 255), ec='0.3', label=plain(name))
+        for name, colour in legend_entries
+    ]
     title = 'confidence: violet 0, yellow 1'
     grid[-1, 0].legend(
         handles=patches, ncols=2, loc='center', frameon=False, fontsize=8, title=title

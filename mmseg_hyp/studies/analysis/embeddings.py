@@ -23,61 +23,72 @@ KINDS = ('embeddings', 'planes')
 def study_embeddings(
     run: InferenceRun, out: Path, names: Sequence[str] = (), beside: Sequence[Path] = ()
 ) -> str:
-    """Write the study, draw it for the classes ``names``, and return a summary.
+    """Measure the embeddings of each class, and write the results as JSON, CSV and a figure.
 
-    For each two classes, it holds the coefficient of variation (standard deviation over mean) of
-    the distances from the first one's embeddings to the second one's embeddings, and to its plane.
-    ``beside`` are the folders of earlier studies, to draw with this one.
+    For each pair of classes, the study measures the distances from the first class's embeddings to
+    the second class's embeddings and to its decision plane. It reports their coefficient of
+    variation, which is the standard deviation divided by the mean.
+
+    Args:
+        run: The model and the dataset.
+        out: The folder for the results.
+        names: The classes to draw. By default these are the two with the most pixels.
+        beside: The folders of earlier studies to draw in the same figure.
+
+    Returns:
+        A summary table.
     """
     studies = {folder.resolve() / FILE_NAME: read_study(folder) for folder in beside}
     space, classes = collect(run)
     rows: dict[str, dict[str, Any]] = {}
-    for name, own in classes.items():
-        sample = own.sample.double()
+    for name, features in classes.items():
+        sample = features.sample.double()
         others = {key: other for key, other in classes.items() if key != name}
         to_planes = space.to_planes(sample)
         rows[name] = {
-            'pixels': own.pixels,
-            'norm': own.norm,
-            'at_cap': own.at_cap,
+            'pixels': features.pixels,
+            'norm': features.norm,
+            'at_cap': features.at_cap,
             'embeddings': {
-                key: _variation(space.distances(sample, other.sample.double()))
+                key: _coefficient_of_variation(space.distances(sample, other.sample.double()))
                 for key, other in others.items()
             },
-            'planes': {key: _variation(to_planes[:, other.index]) for key, other in others.items()},
+            'planes': {
+                key: _coefficient_of_variation(to_planes[:, other.index])
+                for key, other in others.items()
+            },
         }
     study = {'space': space.name, 'domain': run.name, 'classes': rows}
     write_text(out / FILE_NAME, json.dumps(study, indent=1))
 
     header = ['class', 'pixels', 'mean norm', '% at the cap', *(f'CV to {kind}' for kind in KINDS)]
-    table = [
-        [name, row['pixels'], row['norm'], row['at_cap'], *(_mean(row[kind]) for kind in KINDS)]
-        for name, row in rows.items()
-    ]
+    table, formatted_rows = [], []
+    for name, row in rows.items():
+        values = [row['norm'], row['at_cap']]
+        values += [statistics.fmean(row[kind].values()) for kind in KINDS]
+        table.append([name, row['pixels'], *values])
+        formatted_rows.append([name, row['pixels']] + [f'{value:.4f}' for value in values])
     write_text(out / 'embeddings.csv', csv_text(header, table))
     studies[out.resolve() / FILE_NAME] = study
     depth = max(unique_depth([str(path) for path in studies]), 2)
-    labelled = {'/'.join(path.parts[-depth:-1]): own for path, own in studies.items()}
+    labelled = {'/'.join(path.parts[-depth:-1]): result for path, result in studies.items()}
     save_figure(_draw(labelled, chosen(classes, names, 2)), out / 'distances.png')
-    return text_table(header, ([*row[:2], *(f'{value:.4f}' for value in row[2:])] for row in table))
+    return text_table(header, formatted_rows)
 
 
 def read_study(folder: Path) -> dict[str, Any]:
+    """Read the results that :func:`study_embeddings` wrote to ``folder``."""
     if not (folder / FILE_NAME).is_file():
         raise InputError(f'{folder} has no {FILE_NAME}: `analyze embeddings` writes one')
     return json.loads((folder / FILE_NAME).read_bytes())
 
 
-def _mean(values: Mapping[str, float]) -> float:
-    return statistics.fmean(values.values())
-
-
-def _variation(distances: Tensor) -> float:
+def _coefficient_of_variation(distances: Tensor) -> float:
     return (distances.std(correction=0) / distances.mean().clamp_min(1e-300)).item()
 
 
 def _draw(studies: Mapping[str, Any], names: Sequence[str]) -> Any:
-    classes = [*studies.values()][-1]['classes']
+    classes = list(studies.values())[-1]['classes']
     figure = new_figure(min(max(10, 0.55 * len(classes)), 60), 3.2 * len(names))
     grid = figure.subplots(len(names), len(KINDS), squeeze=False)
     for name, plots in zip(names, grid, strict=True):
@@ -92,7 +103,9 @@ def _draw(studies: Mapping[str, Any], names: Sequence[str]) -> Any:
                     color=COLOURS[number % len(COLOURS)],
                     label=plain(f'{label} ({study["space"]})'),
                 )
-            plot.set_xticks(range(len(others)), [*map(plain, others)], rotation=50, ha='right')
+            plot.set_xticks(
+                range(len(others)), [plain(other) for other in others], rotation=50, ha='right'
+            )
             plot.set_title(plain(f'From {name} to the {kind} of other classes'))
         plots[0].set_ylabel('coefficient of variation')
     figure.legend(

@@ -1,4 +1,4 @@
-"""What a flat model's classifier sees, by true class, and the space in which it sees it.
+"""Collect the input features of a flat model's classifier by true class, and measure distances.
 
 Shapes: P or Q pixels, C channels, K classes.
 """
@@ -29,12 +29,13 @@ from mmseg_hyp.tasks.segmentation.models.stock_heads import require_classifier
 from mmseg_hyp.tasks.segmentation.samples import labels_of, logits_of
 from mmseg_hyp.workflows.inference_run import InferenceRun
 
-#: Sampled pixels in all, and their least number for a class.
-_PIXELS, _FEWEST = 8192, 32
+#: The number of pixels to sample, which is divided equally among the classes.
+_SAMPLED_PIXELS = 8192
+_MIN_PIXELS_PER_CLASS = 32
 
 
 class Euclidean:
-    """The space of a 1x1 convolution. Its methods take features (P, C)."""
+    """The Euclidean feature space of a 1x1 convolution."""
 
     name, cap = 'Euclidean', math.inf
 
@@ -42,18 +43,25 @@ class Euclidean:
         self.classifier = classifier
 
     def norms(self, lengths: Tensor) -> Tensor:
+        """Return the embedding norms of features with the given lengths."""
         return lengths
 
     def distances(self, first: Tensor, second: Tensor) -> Tensor:
+        """Return the distances (P, Q) between features (P, C) and (Q, C)."""
         return torch.cdist(first, second)
 
     def to_planes(self, features: Tensor) -> Tensor:
+        """Return the distances (P, K) from features (P, C) to the plane of each class."""
         weights, bias = self.classifier.weight.flatten(1).to(features), self.classifier.bias
         return functional.linear(features, weights, bias.to(features)).abs() / weights.norm(dim=1)
 
 
 class Ball:
-    """The space of gyroplanes. ``cap`` is the length from which features share one norm."""
+    """The Poincaré ball of a gyroplane classifier, with the same methods as :class:`Euclidean`.
+
+    Attributes:
+        cap: The feature length beyond which every embedding has the maximum norm.
+    """
 
     name = 'hyperbolic'
 
@@ -66,7 +74,8 @@ class Ball:
         return ball_norms(lengths, *self.ball)
 
     def distances(self, first: Tensor, second: Tensor) -> Tensor:
-        return ball_distances(embed(first, *self.ball), embed(second, *self.ball), self.ball[0])
+        first, second = embed(first, *self.ball), embed(second, *self.ball)
+        return ball_distances(first, second, self.classifier.curvature)
 
     def to_planes(self, features: Tensor) -> Tensor:
         offsets, normals = self.classifier.offsets.data.cpu(), self.classifier.normals.data.cpu()
@@ -75,7 +84,15 @@ class Ball:
 
 @dataclass(frozen=True)
 class ClassFeatures:
-    """One class's pixels: their number, mean norm, percentage at the cap, and a sample (P, C)."""
+    """The features of the pixels of one class.
+
+    Attributes:
+        index: The class index.
+        pixels: The number of pixels, at the classifier's resolution.
+        sample: A random sample of their features, (P, C).
+        norm: The mean norm of their embeddings.
+        at_cap: The percentage of their embeddings that have the maximum norm.
+    """
 
     index: int
     pixels: int
@@ -85,6 +102,7 @@ class ClassFeatures:
 
 
 def flat_classifier(run: InferenceRun) -> Any:
+    """Return the classifier layer, or raise an error if the model is not a flat segmenter."""
     head = last_head(run.model)
     if head is None or hasattr(head, 'hierarchy') or head.out_channels == 1:
         raise InputError('this study is for flat segmentation models with a logit for each class')
@@ -92,49 +110,56 @@ def flat_classifier(run: InferenceRun) -> Any:
 
 
 def collect(run: InferenceRun) -> tuple[Euclidean | Ball, dict[str, ClassFeatures]]:
-    """Go through the data at the classifier's resolution, leaving out absent classes."""
+    """Run the model on the dataset, and collect the features at the classifier's resolution.
+
+    Returns:
+        The classifier's feature space, and the features of each class that occurs, by its name.
+    """
     classifier, tree = flat_classifier(run), run.spec.hierarchy
     space = (
         Ball(classifier) if isinstance(classifier, GyroplaneClassifier) else Euclidean(classifier)
     )
-    reservoirs = [Reservoir(max(_PIXELS // tree.sizes[0], _FEWEST)) for _ in tree.classes]
+    reservoirs = [
+        Reservoir(max(_SAMPLED_PIXELS // tree.sizes[0], _MIN_PIXELS_PER_CLASS))
+        for _ in tree.classes
+    ]
     sums = torch.zeros(tree.sizes[0], 2, dtype=torch.float64)
-    seen: list[Tensor] = []
-    with classifier.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0])):
+    captured: list[Tensor] = []
+    with classifier.register_forward_pre_hook(lambda _, inputs: captured.extend(inputs[0])):
         for sample in run.predictions():
             if 'coarse_logits' not in sample:
                 raise InputError('this study needs whole images: set model.test_cfg.mode=whole')
             check_labels(logits_of(sample, tree), labels_of(sample), run.void)
-            features, labels = _aligned(seen.pop(0), sample)
+            features, labels = _align_with_labels(captured.pop(0), sample)
             lengths = features.norm(dim=1).double()
             measures = torch.stack([space.norms(lengths), 100.0 * (lengths >= space.cap)], 1)
             for index in set(labels.unique().tolist()) - {run.void}:
                 reservoirs[index].offer(features, where=labels == index)
                 sums[index] += measures[labels == index].sum(0).cpu()
-    classes = {
-        name: ClassFeatures(
-            index, own.offered, own.rows()[0], *(sums[index] / own.offered).tolist()
-        )
-        for index, (name, own) in enumerate(zip(tree.classes, reservoirs, strict=True))
-        if own.offered
-    }
+    classes = {}
+    for index, (name, reservoir) in enumerate(zip(tree.classes, reservoirs, strict=True)):
+        if reservoir.offered:
+            norm, at_cap = (sums[index] / reservoir.offered).tolist()
+            classes[name] = ClassFeatures(
+                index, reservoir.offered, reservoir.rows()[0], norm, at_cap
+            )
     if len(classes) < 2:
         raise InputError('this study needs labels of at least two classes')
     return space, classes
 
 
-def _aligned(features: Tensor, sample: dict[str, Any]) -> tuple[Tensor, Tensor]:
-    """Features (P, C) without those of any padding, and the label at the centre of each."""
+def _align_with_labels(features: Tensor, sample: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """Return the features (P, C) outside the padding, and the label (P,) at the centre of each."""
     step = sample['coarse_logits'].steps[0]
-    sides = zip(features.shape[1:], step.result, step.size, strict=True)
-    height, width = (math.ceil(side * kept / padded) for side, kept, padded in sides)
+    height = math.ceil(features.shape[1] * step.result[0] / step.size[0])
+    width = math.ceil(features.shape[2] * step.result[1] / step.size[1])
     labels = labels_of(sample)[None, None].float()
     labels = functional.interpolate(labels, (height, width), mode='nearest-exact')
     return features[:, :height, :width].flatten(1).T, labels.flatten().long()
 
 
 def chosen(classes: dict[str, ClassFeatures], names: Sequence[str], count: int) -> list[str]:
-    """The classes that are named, in the dataset's spelling; or else the ``count`` largest."""
+    """Return ``names`` in the dataset's spelling, or by default the ``count`` largest classes."""
     spellings = {name_key(name): name for name in classes}
     if unknown := [name for name in names if name_key(name) not in spellings]:
         raise InputError(f'no pixel is {unknown[0]!r}: choose from {", ".join(classes)}')

@@ -1,1 +1,1 @@
-"""One command for each table and figure of the two papers. ``tables/`` quotes their values."""
+"""Reproduce each table and figure of the two papers. ``tables/`` holds the published values."""

@@ -4,9 +4,11 @@ import csv
 from dataclasses import dataclass
 from pathlib import Path
 
-_HYP, _EUC, _HSSN = (f'{method} DeepLabV3+' for method in ('Flat-Hyp', 'Flat-Euc', 'HSSN'))
-#: For the qualitative figures, by their numbers.
-_PICTURED = {
+_HYP = 'Flat-Hyp DeepLabV3+'
+_EUC = 'Flat-Euc DeepLabV3+'
+_HSSN = 'HSSN DeepLabV3+'
+#: The dataset that each qualitative figure shows, by the number of the figure.
+_FIGURE_DATASETS = {
     4: 'wilddash',
     8: 'cityscapes',
     9: 'mapillary',
@@ -19,7 +21,14 @@ _PICTURED = {
 
 @dataclass(frozen=True)
 class Study:
-    """An ``analyze`` command: of the first of ``runs`` on ``domain``, with the others beside it."""
+    """An ``analyze`` command.
+
+    Attributes:
+        name: The name of the analysis.
+        runs: The training runs. The first is analysed, and the others are drawn next to it.
+        domain: The dataset to analyse it on.
+        flags: Further command-line arguments.
+    """
 
     name: str
     runs: tuple[str, ...] = ()
@@ -29,7 +38,14 @@ class Study:
 
 @dataclass(frozen=True)
 class Entry:
-    """A table has a CSV file of its name. A figure has ``studies``, or ``reported`` runs."""
+    """A table or figure of a paper.
+
+    Attributes:
+        name: The name of the entry. A table has a CSV file of this name in ``tables/``.
+        title: A short description.
+        studies: The analyses that produce the entry.
+        reported: The training runs to pass to the ``report`` command, which draws the figure.
+    """
 
     name: str
     title: str
@@ -38,9 +54,9 @@ class Entry:
 
     @property
     def rows(self) -> list[dict[str, str]]:
-        """Each has a ``run``, a ``domain``, and the paper's value under each metric key."""
+        """The table's rows. Each has a ``run``, a ``domain``, and the paper's value per metric."""
         path = Path(__file__).parent / 'tables' / f'{self.name}.csv'
-        return [*csv.DictReader(path.read_text().splitlines())] if path.is_file() else []
+        return list(csv.DictReader(path.read_text().splitlines())) if path.is_file() else []
 
 
 def _embeddings(*runs: str) -> Study:
@@ -64,7 +80,7 @@ _ENTRIES = (
             f'Examples of {name}',
             (Study('compare', (_HSSN, _EUC, _HYP), name),),
         )
-        for n, name in _PICTURED.items()
+        for n, name in _FIGURE_DATASETS.items()
     ),
     Entry('hinge-table-1', 'Synthetic lines'),
     Entry('hinge-table-2', 'Stereo'),
@@ -91,9 +107,9 @@ _ENTRIES = (
 )
 
 
-def _order(entry: Entry) -> tuple[str, bool, int]:
+def _sort_key(entry: Entry) -> tuple[str, bool, int]:
     paper, kind, number = entry.name.split('-')
     return paper, kind == 'figure', int(number)
 
 
-ENTRIES = {entry.name: entry for entry in sorted(_ENTRIES, key=_order)}
+ENTRIES = {entry.name: entry for entry in sorted(_ENTRIES, key=_sort_key)}
