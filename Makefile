@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-browser lint benchmark lock
+.PHONY: install demo test test-quick test-browser lint docs benchmark lock
 
 install: $(INSTALLED)
 
@@ -13,6 +13,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
+test-quick: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m quick
+
 test-browser: $(INSTALLED)
 	$(BIN)/python -m pytest -m browser
 
@@ -21,6 +24,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# Writes site/index.html, with no network access. A broken link or anchor fails the build.
+docs: $(INSTALLED)
+	$(BIN)/python -m mkdocs build --strict
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks
