@@ -161,10 +161,10 @@ def _large(folder: Path, device: str) -> Iterator[Case]:
             'model.decode_head.channels': 8,
             'model.decode_head.num_classes': classes,
         }
-        config, model = load_config('own/flat_euc_r18.py', options, str(root)), root / 'model'
+        config, model = load_config('own/flat_euc_r18.py', options), root / 'model'
         config.dump(f'{model}.py')
         torch.save(MODELS.build(config.model).state_dict(), f'{model}.pth')
-        flags = ('test', f'{model}.py', f'{model}.pth', '--work-dir', root)
+        flags = ('test', f'{model}.py', f'{model}.pth', '--data-root', root, '--work-dir', root)
         return functools.partial(_run, device, *_OURS, *flags)
 
     yield Case('`test`, an image of 3000x4000: 150 classes against 2', test(150), test(2))

@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw
 
 from benchmarks.inputs import stock_config
 from benchmarks.timing import Case
-from mmseg_hyp.config.domains import dataset_class
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.studies.reproduction.smoke_data import write_smoke_data
+from mmseg_hyp.task import get_task
 from mmseg_hyp.tasks.horizon.datasets import HLW
 from mmseg_hyp.tasks.horizon.transforms import SquareView
 from mmseg_hyp.tasks.segmentation.scenes import draw_scene
@@ -53,9 +53,9 @@ def _cases(name: str, size: tuple[int, int], root: Path) -> Iterator[Case]:
     ((_, label),) = formats.write(name, root, frames=[(picture.resize(size), values)])
     if name == 'idd':
         _write_outlines(values, label)
-    dataset = dataset_class(name)(root, 'val', pipeline=_PIPELINE)
+    dataset = get_task('segmentation').datasets[name](root, 'val', pipeline=_PIPELINE)
 
-    images_only = dataset_class(name)(root, 'val', pipeline=_PIPELINE[:1])
+    images_only = get_task('segmentation').datasets[name](root, 'val', pipeline=_PIPELINE[:1])
 
     def decode() -> object:
         return images_only[0], np.asarray(_paint(label) if name == 'idd' else Image.open(label))
@@ -68,7 +68,7 @@ def _cases(name: str, size: tuple[int, int], root: Path) -> Iterator[Case]:
 def _training(root: Path, label: Path) -> Case:
     """Stock reads train ids that were converted beforehand. Both take the same ten draws."""
     ours = DATASETS.build(
-        load_config(_PAPER, data_root=str(root)).train_dataloader.dataset | {'split': 'val'}
+        load_config(_PAPER).train_dataloader.dataset | {'split': 'val', 'data_root': str(root)}
     )
     converted = label.with_name(label.name.replace('labelIds', 'labelTrainIds'))
     Image.fromarray(ours.samples[0].read_label()).save(converted)

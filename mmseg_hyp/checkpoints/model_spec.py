@@ -16,6 +16,7 @@ from mmseg.registry import MODELS
 
 from mmseg_hyp.checkpoints.printed_config import PARSING_ERRORS, parse_printed_config
 from mmseg_hyp.checkpoints.reading import Checkpoint, metadata_of
+from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.task import get_task, task_of
@@ -78,7 +79,8 @@ class ModelSpec:
             for step in dataset['pipeline']
             if not type_name(step['type']).startswith(('Load', 'Pack'))
         ]
-        return task.describe_model(cls(task.name, model, steps), config, dataset_meta, facts)
+        spec = cls(task.name, model, steps, image_format=ImageFormat().to_settings())
+        return task.describe_model(spec, config, dataset_meta, facts)
 
     @classmethod
     def stored_in(cls, checkpoint: Checkpoint) -> 'ModelSpec | None':

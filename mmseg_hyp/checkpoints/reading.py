@@ -47,7 +47,7 @@ def new_metadata(**fields: Any) -> dict[str, Any]:
 
 
 def classes_of(checkpoint: Checkpoint) -> Sequence[str] | None:
-    """Return the classes that a checkpoint was trained on. MMSegmentation 0.x calls them ``CLASSES``."""
+    """Return a checkpoint's classes, which MMSegmentation 0.x stores as ``CLASSES``."""
     meta = checkpoint.get('meta', {})
     return meta.get('dataset_meta', {}).get('classes') or meta.get('CLASSES')
 

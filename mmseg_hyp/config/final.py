@@ -56,7 +56,9 @@ def apply_options(source: Config, options: Options) -> Config:
 
     config.update(task=task.name, launcher=options.launcher, resume=False)
     config.work_dir = str(_choose_work_dir(source, options))
-    _set_folders_and_splits(config, options.data_root)
+    if options.data_root is not None:
+        _set_data_root(config, options)
+    _set_splits(config)
     if options.is_training:
         _apply_training_options(config, options)
     else:
@@ -87,18 +89,28 @@ def _choose_work_dir(source: Config, options: Options) -> Path:
     return folder / 'smoke' if options.smoke else folder
 
 
-def _set_folders_and_splits(config: Config, data_root: str | None) -> None:
+def _dataset_class(settings: Mapping[str, Any]) -> Any:
+    return DATASETS.module_dict.get(type_name(settings.get('type')))
+
+
+def _set_data_root(config: Config, options: Options) -> None:
+    """Point every dataset that reads files to one folder."""
+    phase_in_use = {'train': 'train', 'calibrate': 'val'}.get(options.command, 'test')
     for phase in ('train', 'val', 'test'):
         for dataset in datasets_of(config, phase):
-            dataset_class = DATASETS.module_dict.get(type_name(dataset.get('type')))
-            if data_root is not None:
-                if getattr(dataset_class, 'is_generated', False):
-                    raise InputError(
-                        f'{config.filename} generates its data, so it takes no --data-root'
-                    )
-                dataset['data_root'] = data_root
-            # A dataset's own default is the split that tests report, which must not be trained on.
-            if phase != 'test' and getattr(dataset_class, 'has_training_split', False):
+            if not getattr(_dataset_class(dataset), 'is_generated', False):
+                dataset['data_root'] = options.data_root
+            elif phase == phase_in_use:
+                raise InputError(
+                    f'{config.filename} generates its data, so it takes no --data-root'
+                )
+
+
+def _set_splits(config: Config) -> None:
+    """A dataset's own default is the split that tests report, which must not be trained on."""
+    for phase in ('train', 'val'):
+        for dataset in datasets_of(config, phase):
+            if getattr(_dataset_class(dataset), 'has_training_split', False):
                 dataset.setdefault('split', phase)
 
 

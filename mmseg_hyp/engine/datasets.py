@@ -13,7 +13,8 @@ _PROBLEMS_SHOWN = 20
 
 def build_datasets(settings: Mapping[str, Any]) -> dict[str, Any]:
     """List each dataset's files, and refuse with the problems of all datasets at once."""
-    datasets, problems = {}, {}
+    datasets = {}
+    problems: dict[str, str] = {}
     for name, dataset_settings in settings.items():
         try:
             datasets[name] = DATASETS.build(dataset_settings)
@@ -67,5 +68,11 @@ def subsets_by_path(dataset: Any) -> dict[str, str]:
     """Return the subset of each image that has one, unless the dataset is a single subset."""
     if getattr(dataset, 'subset', None):
         return {}
-    infos = map(dataset.get_data_info, range(len(dataset)))
+    infos = sample_infos(dataset)
     return {info['img_path']: info['subset'] for info in infos if info.get('subset')}
+
+
+def sample_infos(dataset: Any) -> Iterator[dict[str, Any]]:
+    """Yield MMEngine's description of each sample. A plain PyTorch dataset has none."""
+    if hasattr(dataset, 'get_data_info'):
+        yield from map(dataset.get_data_info, range(len(dataset)))

@@ -57,6 +57,10 @@ class GyroplaneClassifier(nn.Module):
             features, self.offsets, self.normals, self.curvature, self.margin, self.feature_map
         )
 
+    def logit_scales(self) -> list[nn.Parameter]:
+        """Return the parameters to which the logits are proportional, for temperature scaling."""
+        return [self.normals]
+
     def get_extra_state(self) -> Tensor:
         """Record the ball in checkpoints, for ``CheckpointGuard`` to compare.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def shipped_configs() -> Path:
-    """Return the folder of our own configs: inside the package in a wheel, beside it in a checkout."""
+    """Return our configs' folder: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / 'configs' if (package / 'configs').is_dir() else package.parent / 'configs'
 

@@ -53,7 +53,7 @@ def keep_half(dataset: Any) -> None:
 
 
 def drop_fitted_images(dataset: Any, name: str, metadata: Mapping[str, Any]) -> int:
-    """Take the images of a checkpoint's calibration out of a dataset, and return how many there were."""
+    """Take the images of a checkpoint's calibration out of a dataset, and return their number."""
     fitted, dropped = metadata.get(FITTED_IMAGES, ()), 0
     for member in members(dataset) if fitted else ():
         kept = _unseen(member, set(fitted))

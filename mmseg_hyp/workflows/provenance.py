@@ -15,6 +15,7 @@ from mmengine import Config, dist
 import mmseg_hyp
 from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.config.options import Options
+from mmseg_hyp.engine.datasets import sample_infos
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.task import Entry
@@ -31,8 +32,7 @@ def describe_dataset(dataset: Any, fitted_images: int, metadata: Mapping[str, An
         metadata: What this package stored in the checkpoint.
     """
     digest = hashlib.sha256(os.fsencode(getattr(dataset, 'meaning', '')))
-    for index in range(len(dataset)):
-        info = dataset.get_data_info(index)
+    for info in sample_infos(dataset):
         info.pop('sample', None)  # The dataset's `meaning` says how its files are read.
         files = [Path(info[key]) for key in ('img_path', 'seg_map_path') if key in info]
         stats = [file.stat() for file in files if file.is_file()]

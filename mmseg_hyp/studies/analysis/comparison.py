@@ -14,6 +14,7 @@ from mmseg_hyp.evaluation.thumbnails import Thumbnail, make_thumbnails
 from mmseg_hyp.hierarchy.colours import node_colours
 from mmseg_hyp.reporting.figures import new_figure, plain, save_figure
 from mmseg_hyp.reporting.panels import OUTCOME_COLOURS, paint_panels
+from mmseg_hyp.tasks.segmentation.prediction import predict_logits
 from mmseg_hyp.tasks.segmentation.samples import labels_of
 from mmseg_hyp.workflows.inference_run import InferenceRun
 from mmseg_hyp.workflows.predictor import Predictor
@@ -60,7 +61,8 @@ def compare(
         thumbnails = {}
         for name, model in models.items():
             inputs = mmcv.imresize(model.image_format.read(paths[index]), labels.shape[::-1])
-            thumbnails[name] = make_thumbnails(model.logits(inputs), labels, run.void)[level]
+            logits = predict_logits(model, inputs)
+            thumbnails[name] = make_thumbnails(logits, labels, run.ignore_index)[level]
         save_figure(
             _draw(pixels, thumbnails, names, colours), out / f'{index}_{paths[index].stem}.png'
         )

@@ -129,11 +129,11 @@ def collect(run: InferenceRun) -> tuple[Euclidean | Ball, dict[str, ClassFeature
         for sample in run.predictions():
             if 'coarse_logits' not in sample:
                 raise InputError('this study needs whole images: set model.test_cfg.mode=whole')
-            check_labels(logits_of(sample, tree), labels_of(sample), run.void)
+            check_labels(logits_of(sample, tree), labels_of(sample), run.ignore_index)
             features, labels = _align_with_labels(captured.pop(0), sample)
             lengths = features.norm(dim=1).double()
             measures = torch.stack([space.norms(lengths), 100.0 * (lengths >= space.cap)], 1)
-            for index in set(labels.unique().tolist()) - {run.void}:
+            for index in set(labels.unique().tolist()) - {run.ignore_index}:
                 reservoirs[index].offer(features, where=labels == index)
                 sums[index] += measures[labels == index].sum(0).cpu()
     classes = {}

@@ -13,7 +13,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.chunks import PixelChunk, ancestor_table
 from mmseg_hyp.evaluation.scores import score_levels
 from mmseg_hyp.evaluation.statistics import Counter
-from mmseg_hyp.evaluation.temperature import Sample
+from mmseg_hyp.evaluation.temperature import LogitSample
 from mmseg_hyp.hierarchy import Hierarchy, level_probabilities
 from mmseg_hyp.reporting.figures import COLOURS, new_figure, save_figure
 from mmseg_hyp.studies.analysis.features import flat_classifier
@@ -80,7 +80,7 @@ def shuffled(tree: Hierarchy, seed: int, unlabelled: Collection[str]) -> Hierarc
 
 
 def level_one_scores(
-    sample: Sample, trees: Sequence[Hierarchy], unlabelled: Collection[str] = ()
+    sample: LogitSample, trees: Sequence[Hierarchy], unlabelled: Collection[str] = ()
 ) -> list[dict[str, float]]:
     """Return the Level 1 metrics of a sample of pixels, in percent, under each of the trees."""
     counters = [Counter(tree.sizes[1:2]) for tree in trees]
