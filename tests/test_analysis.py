@@ -8,7 +8,7 @@ import torch
 from mmseg.apis import inference_model, init_model
 from PIL import Image
 
-from mmseg_hyp.evaluation.temperature import Sample
+from mmseg_hyp.evaluation.temperature import LogitSample
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.models.classifier import GyroplaneClassifier
 from mmseg_hyp.studies.analysis import features, parent_bias
@@ -89,7 +89,7 @@ def test_a_model_that_confuses_siblings_is_biased_and_absent_classes_stay_put():
     logits = 9 * torch.eye(5)[[1, 0, 4, 3]]
     others = [parent_bias.shuffled(tree, seed, ['never']) for seed in range(8)]
     assert all(('a', 'never') in other.branches for other in others)
-    scores = parent_bias.level_one_scores(Sample(logits, labels, tree), [tree, *others])
+    scores = parent_bias.level_one_scores(LogitSample(logits, labels, tree), [tree, *others])
     assert [own['aAcc'] for own in scores[:1]] == [100]
     assert {own['aAcc'] for own in scores[1:]} <= {0, 100} and min(
         own['aAcc'] for own in scores

@@ -9,7 +9,7 @@ from mmseg.registry import MODELS
 
 from mmseg_hyp import Predictor
 from mmseg_hyp.checkpoints.reading import read_checkpoint
-from mmseg_hyp.evaluation.temperature import Sample, fit_temperature
+from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature
 from tests.helpers import TINY, command, options, results_in
 
 
@@ -74,7 +74,7 @@ def test_the_threshold_is_not_reported_under_another_tree(calibrated, streets, t
 @pytest.mark.parametrize(('sign', 'bound'), [(1, '0.01'), (-1, '100')])
 def test_a_fit_that_ends_at_its_bound_is_an_error(sign, bound):
     with pytest.raises(ValueError, match=f'its bound of {bound}:'):
-        fit_temperature({'L': Sample(sign * 5 * torch.eye(3), torch.arange(3))})
+        fit_temperature({'L': LogitSample(sign * 5 * torch.eye(3), torch.arange(3))})
 
 
 def test_a_mask_classifier_gets_no_calibration_scores(streets, tmp_path, capsys):

@@ -9,8 +9,8 @@ from mmseg.datasets import CityscapesDataset
 from mmseg.registry import DATASETS
 from PIL import Image, ImageOps
 
-from mmseg_hyp.config.domains import dataset_class
 from mmseg_hyp.data.label_tables import LabelTable
+from mmseg_hyp.task import get_task
 from mmseg_hyp.workflows.check import survey
 from tests import formats
 from tests.formats import VARIANTS, blocks, count, write
@@ -27,7 +27,7 @@ PAPER_MAPILLARY = {
 
 
 def build(name, root, split='val', **settings):
-    kind = dataset_class(name).__name__
+    kind = get_task('segmentation').datasets[name].__name__
     return DATASETS.build(
         dict(type=kind, data_root=root, split=split, pipeline=PIPELINE, **settings)
     )
@@ -72,7 +72,7 @@ def test_each_dataset_serves_for_training(tmp_path, name):
         dict(type='RandomFlip', prob=0.5),
         dict(type='PackSegInputs'),
     ]
-    item = dataset_class(name)(tmp_path, 'train', pipeline=PIPELINE + steps)[0]
+    item = get_task('segmentation').datasets[name](tmp_path, 'train', pipeline=PIPELINE + steps)[0]
     labels = item['data_samples'].gt_sem_seg.data
     assert labels.shape == (1, 48, 48)
     assert set(labels.unique().tolist()) <= set(formats.TRAIN_IDS)

@@ -14,7 +14,7 @@ from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.checkpoints.reading import read_checkpoint
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.evaluation.backoff import BackoffCounts, back_off
-from mmseg_hyp.evaluation.temperature import Sample, fit_temperature
+from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.rbc.stereo import read_disparity
@@ -55,7 +55,7 @@ def test_a_reservoir_samples_evenly():
 def test_a_known_temperature_is_found(normalisation):
     logits = 3 * torch.randn(40_000, 6)
     labels = rbc.normalise(logits, normalisation).multinomial(1)[:, 0]
-    sample = Sample(2.5 * logits, labels, normalisation=normalisation)
+    sample = LogitSample(2.5 * logits, labels, normalisation=normalisation)
     assert fit_temperature({'': sample}) == pytest.approx(2.5, rel=0.05)
     (before,), (after,) = sample.scores(1), sample.scores(2.5)
     assert after['ECE'] < 1 < before['ECE']
@@ -68,7 +68,7 @@ def test_back_off_counts_equal_a_loop_over_the_answers():
     )
     logits = 2 * torch.randn(500, 5)
     labels = logits.softmax(1).multinomial(1)[:, 0]
-    (tile,) = Sample(logits, labels, tree).chunks(1)
+    (tile,) = LogitSample(logits, labels, tree).chunks(1)
     counts = BackoffCounts.of(tile)
     nodes = [(level, node) for level, size in enumerate(tree.sizes) for node in range(size)]
     for threshold in (0.0, 0.4, 0.75, 0.95):
@@ -154,7 +154,7 @@ def test_a_photo_is_turned_upright_and_any_mode_is_read(trained, photo, tmp_path
         assert np.array_equal(predictor(path).labels, expected), path
 
 
-@pytest.mark.parametrize('stored_as', ['card', 'config'])
+@pytest.mark.parametrize('stored_as', ['model_spec', 'config'])
 @pytest.mark.parametrize(
     'change',
     [
@@ -169,10 +169,10 @@ def test_opening_a_checkpoint_imports_nothing(trained, tmp_path, monkeypatch, st
     monkeypatch.syspath_prepend(tmp_path)
     checkpoint = read_checkpoint(trained)
     metadata = checkpoint['meta']['mmseg_hyp']
-    spec = vars(ModelSpec.stored({'card': metadata.pop('card')}))
+    spec = vars(ModelSpec.from_json(metadata.pop('model_spec')))
     spec['model']['backbone'].update(change)
-    if stored_as == 'card':
-        metadata['card'] = json.dumps(spec)
+    if stored_as == 'model_spec':
+        metadata['model_spec'] = json.dumps(spec)
     lines = [
         "custom_imports = dict(imports=['planted'])",
         'import planted',
@@ -248,9 +248,9 @@ def test_pooling_by_matrices_equals_torchs(size):
     torch.testing.assert_close(_AdaptivePool(6)(features), torch.nn.AdaptiveAvgPool2d(6)(features))
 
 
-def test_a_card_keeps_tuples_and_lists_apart():
-    spec = ModelSpec({'a': (1, [2, (3,)])}, [{'scale': (4, 5)}], [['x']], [[0, 0, 0]])
-    assert ModelSpec.stored({'card': spec.to_json()}) == spec
+def test_a_model_spec_keeps_tuples_and_lists_apart():
+    spec = ModelSpec('task', {'a': (1, [2, (3,)])}, [{'scale': (4, 5)}], [['x']], [[0, 0, 0]])
+    assert ModelSpec.from_json(spec.to_json()) == spec
 
 
 def test_a_threshold_belongs_to_the_tree_in_the_checkpoint(trained, streets, photo, tmp_path):

@@ -174,6 +174,61 @@ def test_a_box_without_a_segmentation_is_refused(tmp_path):
     assert "only a box for a 'apple' in e.jpg" in survey('folder', tmp_path, 'val').problems[0]
 
 
+def edit_json(path, edit):
+    document = json.loads(path.read_text())
+    edit(document)
+    path.write_text(json.dumps(document))
+
+
+@pytest.mark.parametrize(
+    ('edit', 'cause'),
+    [
+        (lambda coco: coco['categories'][2].update(id=7), "id 7 to both 'apple' and 'pear'"),
+        (lambda coco: coco['categories'][1].update(name=None), 'no name for the category 7'),
+        (lambda coco: coco['images'][0].pop('width'), "lacks the field 'width'"),
+        (
+            lambda coco: coco['annotations'][0].update(segmentation=[[0, 0, 0.5, 0, 0.5, 0.5]]),
+            'coordinates from 0 to 1',
+        ),
+    ],
+)
+def test_a_mistake_in_a_coco_file_is_named(tmp_path, edit, cause):
+    coco(tmp_path, polygons)
+    edit_json(tmp_path / 'annotations/instances_val2017.json', edit)
+    assert cause in survey('folder', tmp_path, 'val').problems[0]
+
+
+def test_a_labelme_point_must_be_a_number(tmp_path):
+    labelme(tmp_path)
+    points = [[0, 0], [9, float('nan')], [9, 9]]
+    edit_json(tmp_path / 'val/labels/e.json', lambda file: file['shapes'][0].update(points=points))
+    assert 'not a number' in survey('folder', tmp_path, 'val').problems[0]
+
+
+def test_an_image_in_the_train_and_the_val_list_is_refused(tmp_path):
+    cvat(tmp_path)
+    write_text(tmp_path / 'ImageSets/Segmentation/val.txt', 'clip/e\nclip/d\n')
+    assert 'both list clip/d' in survey('folder', tmp_path, 'val').problems[0]
+
+
+def test_a_class_name_is_not_cut_at_its_comma(tmp_path):
+    roboflow(tmp_path)
+    write_text(tmp_path / 'valid/_classes.csv', 'Pixel Value, Class\n0, background\n1, pear, ripe')
+    assert 'double quotes' in survey('folder', tmp_path, 'val').problems[0]
+
+
+@pytest.mark.parametrize(('group', 'levels'), [('fruit', 2), ('orchard', 1)])
+def test_one_supercategory_is_a_group_unless_it_is_a_category_too(tmp_path, group, levels):
+    def regroup(document):
+        for category in document['categories'][1:]:
+            category['supercategory'] = group
+
+    coco(tmp_path, polygons)
+    for path in tmp_path.glob('annotations/*.json'):
+        edit_json(path, regroup)
+    assert len(Folder(tmp_path, 'val').classes.hierarchy.levels) == levels
+
+
 def test_an_export_with_one_split_is_divided_and_augmented_copies_stay_together(tmp_path):
     for number, copy in itertools.product(range(40), 'ab'):
         save(photo(ids(0)), tmp_path / f'train/{number}_jpg.rf.{copy}.jpg')

@@ -55,6 +55,7 @@ def test_8_bit_images_give_the_pixels_of_opencv(tmp_path, extension, orientation
 def test_no_data_and_dead_pixels_do_not_set_the_range():
     values = RANDOM.uniform(0, 1, (100, 100, 1)).astype(np.float32)
     values[:30], values[50, 50], values[60, 60], values[70, 70] = -9999, 500, 900, np.nan
+    values[30:40] = -32768
     image_format = ImageFormat.fit([ImageSummary.of(Raster(values))])
     assert image_format.low + image_format.high == pytest.approx((0,) * 3 + (1,) * 3, abs=0.01)
     assert np.isfinite(image_format.convert(Raster(values))).all()

@@ -50,6 +50,8 @@ READABLE = {
     'ids on transparency': (3, as_png(lambda mask, _: rgba(mask[..., None], 255 * (mask > 0)))),
     '1 bit': (2, as_png(lambda mask, _: mask > 0)),
     '1-bit tiff': (2, lambda mask, path: save(mask > 0, path.with_suffix('.tif'))),
+    'boolean array': (2, lambda mask, path: tifffile.imwrite(f'{path}.tif', mask > 0)),
+    'white is zero': (3, lambda m, p: tifffile.imwrite(f'{p}.tif', m, photometric='miniswhite')),
     'alpha of black': (2, as_png(lambda mask, _: rgba(0, 255 * mask))),
     'alpha of white': (2, as_png(lambda mask, _: rgba(255, 255 * mask))),
     'grey and alpha': (2, as_png(lambda mask, _: np.dstack([0 * mask, 255 * mask]))),
@@ -108,3 +110,48 @@ def test_masks_in_which_one_class_remains_are_refused(tmp_path, convert, cause):
     (problem,) = survey('folder', tmp_path, 'val').problems
     assert "only one class, 'background'" in problem
     assert cause in problem
+
+
+def coloured(palette, order):
+    """Masks whose class k has the colour ``palette[k]`` and the index ``order[k]``."""
+
+    def convert(mask, _):
+        image = Image.fromarray(np.uint8(order)[mask])
+        image.putpalette(np.uint8(palette)[np.argsort(order)].tobytes())
+        return image
+
+    return as_png(convert)
+
+
+@pytest.mark.parametrize(
+    'palette', [[(0, 0, 0), (128, 0, 0), (0, 128, 0)], [(0, 0, 0), (9, 90, 9), (200, 9, 9)]]
+)
+def test_a_palette_that_was_reordered_alike_in_every_file_is_refused(tmp_path, palette):
+    write_folder(tmp_path, mask=coloured(palette, [0, 1, 2]))
+    assert survey('folder', tmp_path, 'train').problems == []
+    write_folder(tmp_path, mask=coloured(palette, [1, 0, 2]))
+    assert 'image optimiser' in survey('folder', tmp_path, 'train').problems[0]
+
+
+def test_a_palette_of_white_and_black_must_agree_with_the_grey_ones(tmp_path):
+    write_folder(tmp_path, mask=coloured([(0, 0, 0), (1, 1, 1)], [1, 0]), classes=2, tree=TWO)
+    coloured([(0, 0, 0), (255, 255, 255)], [1, 0])(ids(0, 2), tmp_path / 'masks/train/0')
+    assert 'do not agree' in survey('folder', tmp_path, 'train').problems[0]
+
+
+def test_a_black_and_white_mask_among_masks_of_ids_is_refused(tmp_path):
+    write_folder(tmp_path)
+    save(np.uint8(255 * (ids(0) > 0)), tmp_path / 'masks/train/0.png')
+    assert '0.png is black and white' in survey('folder', tmp_path, 'train').problems[0]
+    with_border = ids(1)
+    with_border[0] = 255
+    save(with_border, tmp_path / 'masks/train/1.png')
+    assert survey('folder', tmp_path, 'train').problems == []
+
+
+def test_a_mask_of_several_pages_is_refused(tmp_path):
+    def two_pages(mask, path):
+        tifffile.imwrite(f'{path}.tif', np.stack([mask, mask]), photometric='minisblack')
+
+    write_folder(tmp_path, mask=two_pages)
+    assert 'several pages' in survey('folder', tmp_path, 'train').problems[0]

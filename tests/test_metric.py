@@ -143,7 +143,7 @@ def test_a_label_out_of_range_names_the_file(label):
 def test_void_images_count_for_nothing_and_cannot_be_all_there_is():
     labelled, void = random_sample(9, 9), sample(torch.zeros(19, 4, 4), torch.full((4, 4), 255))
     assert score([labelled, void])[0] == score([labelled])[0]
-    with pytest.raises(ValueError, match='every pixel is void'):
+    with pytest.raises(ValueError, match='every pixel is ignored'):
         score([void])
 
 

@@ -26,7 +26,7 @@ from tqdm import tqdm
 
 from mmseg_hyp import __version__
 from mmseg_hyp.data.image_format import ImageSummary, inspect_image
-from mmseg_hyp.data.label_tables import runs
+from mmseg_hyp.data.label_tables import IGNORED, runs
 from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.utils.files import write_text
@@ -71,6 +71,8 @@ class Findings:
         faults: What stops a run.
         warnings: What a run passes over.
         conventions: For each convention of the masks, a file for each of its values.
+        beside_ignored: The first two classes of the masks that have ignored pixels too, each
+            with one such mask.
     """
 
     images: dict[str, ImageSummary] = field(default_factory=dict)
@@ -79,6 +81,7 @@ class Findings:
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     conventions: dict[str, dict[str, str]] = field(default_factory=dict)
+    beside_ignored: dict[tuple[int, ...], str] = field(default_factory=dict)
 
     @classmethod
     def merge(cls, parts: Sequence['Findings']) -> 'Findings':
@@ -86,6 +89,7 @@ class Findings:
         for part in parts:
             total.images.update(part.images)
             total.shapes = {**part.shapes, **total.shapes}
+            total.beside_ignored = {**part.beside_ignored, **total.beside_ignored}
             total.pixels += part.pixels
             total.faults += part.faults
             total.warnings += part.warnings
@@ -138,6 +142,8 @@ def check_samples(
         findings.warnings += warnings
         for label, count in zip(labels, counts, strict=True):
             pixels[label] += count
+        if len(labels) > 1 and labels[-1] == IGNORED:
+            findings.beside_ignored.setdefault(tuple(labels[:-1][:2]), paths[1])
         for convention, value in conventions.items():
             findings.conventions.setdefault(convention, {}).setdefault(value, paths[1])
     findings.pixels += pixels

@@ -64,10 +64,10 @@ def read_class_csv(path: Path) -> ClassTable:
     delimiter = max(',;\t', key=lambda mark: sum(mark in line for line in lines))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = [(reader.line_num, [' '.join(cell.split()) for cell in row]) for row in reader]
-    columns = None
+    columns, width = None, 2
     for position, (_, row) in enumerate(rows):
         if columns := _columns_of_header(row):
-            rows = rows[position + 1 :]
+            rows, width = rows[position + 1 :], len(row)
             break
 
     names: dict[int, str] = {}
@@ -75,6 +75,11 @@ def read_class_csv(path: Path) -> ClassTable:
     for number, row in rows:
         if not any(row):
             continue
+        if columns and any(row[width:]):
+            raise InputError(
+                f'{path}, line {number}: {delimiter.join(row)!r} has more cells than the header. '
+                f'If the name has a {delimiter!r} in it, put the name in double quotes'
+            )
         value = name = ''
         if columns and len(row) > max(columns):
             value, name = row[columns[0]], row[columns[1]]
@@ -84,7 +89,7 @@ def read_class_csv(path: Path) -> ClassTable:
         if not whole or abs(int(whole[1])) > _LARGEST_ID:
             raise InputError(
                 f'{path}, line {number}: expected an id and a name, such as "3,car", under the '
-                f'header "id,name"; got {delimiter.join(row)!r}'
+                f'header "id,name" or "Pixel Value,Class"; got {delimiter.join(row)!r}'
             )
         if int(whole[1]) in names:
             raise InputError(f'{path}, line {number}: the id {value} is repeated')

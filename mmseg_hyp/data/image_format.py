@@ -18,6 +18,8 @@ from mmseg_hyp.errors import InputError, some
 
 #: The share of a band's darkest and brightest pixels, such as dead ones, that its range leaves out.
 _OUTLIERS = 0.001
+#: The values at each end of a band that may be codes, such as -9999 and -32768 for "no data".
+_SPECIAL_VALUES = 3
 _SAMPLED_PIXELS = 1 << 16
 #: Values are clipped this many widths of the range beyond its ends, which tames "no data" values.
 _CLIP_WIDTHS = 2
@@ -71,7 +73,9 @@ def _usual_range(band: np.ndarray) -> tuple[float, float]:
     if not values.size:
         return 0.0, 0.0
     # "No data" and saturation can cover much of an image, and are always an extreme value.
-    inner = values[(values > values.min()) & (values < values.max())]
+    distinct = np.unique(values)
+    extremes = _SPECIAL_VALUES if len(distinct) > 20 * _SPECIAL_VALUES else 1
+    inner = values[(values > distinct[extremes - 1]) & (values < distinct[-extremes])]
     if inner.size:
         low, high = np.quantile(inner.astype(np.float64), [_OUTLIERS, 1 - _OUTLIERS]).tolist()
         if low < high:

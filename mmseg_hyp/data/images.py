@@ -21,6 +21,7 @@ from mmseg_hyp.utils.reading import check_size, open_image, reading
 MAX_BANDS = 128
 _TIFF_SIGNATURES = (b'II*\0', b'MM\0*', b'II+\0', b'MM\0+')
 _ALPHA_SAMPLES = (tifffile.EXTRASAMPLE.ASSOCALPHA, tifffile.EXTRASAMPLE.UNASSALPHA)
+_SEVERAL_PAGES = 'has several pages or frames: save one map of class ids'
 #: For each EXIF orientation: whether to transpose, and then the steps along rows and columns.
 _ORIENTATIONS = {
     2: (False, 1, -1),
@@ -90,9 +91,14 @@ def read_mask(path: Path) -> Raster:
     """Decode a mask, with its palette and its transparency. Call this within ``reading``."""
     if is_tiff(path):
         with tifffile.TiffFile(path) as tiff:
-            if _holds_plain_samples(tiff):
+            band_axis = _band_axis(tiff)
+            if band_axis is not None and tiff.series[0].axes[band_axis] != 'S':
+                raise InputError(_SEVERAL_PAGES)
+            if _holds_plain_samples(tiff) or _is_inverted_array(tiff):
                 return _read_tiff(tiff, upright=True)
     with open_image(path) as image:
+        if image.format == 'PNG' and getattr(image, 'is_animated', False):
+            raise InputError(_SEVERAL_PAGES)
         if _needs_libpng(image):
             pixels = _decode_png(path)
             return Raster(pixels, has_alpha=pixels.shape[2] in (2, 4))
@@ -190,6 +196,17 @@ def _holds_plain_samples(tiff: tifffile.TiffFile) -> bool:
     return page.photometric in plain and np.min(page.bitspersample) >= 8
 
 
+def _is_inverted_array(tiff: tifffile.TiffFile) -> bool:
+    """Tell whether a mask's values are ids although its file asks to show 0 as white.
+
+    That is how tifffile saves a boolean array. Pillow would invert the values.
+    """
+    page: Any = tiff.pages.first
+    if page.photometric != tifffile.PHOTOMETRIC.MINISWHITE:
+        return False
+    return page.bitspersample == 8 or page.software.startswith('tifffile')
+
+
 def _band_axis(tiff: tifffile.TiffFile) -> int | None:
     """Where the bands are in the first image of a TIFF, or ``None`` if it has only one."""
     series = tiff.series[0]
@@ -222,7 +239,7 @@ def _tiff_header(tiff: tifffile.TiffFile) -> Header:
 def _read_tiff(tiff: tifffile.TiffFile, upright: bool) -> Raster:
     header, band_axis = _tiff_header(tiff), _band_axis(tiff)
     pixels = tiff.series[0].asarray()
-    if pixels.dtype.kind not in 'uif':
+    if pixels.dtype.kind not in 'buif':
         raise InputError(f'has values of the type {pixels.dtype}: save real numbers')
     if band_axis is not None:
         pixels = np.moveaxis(pixels, band_axis, -1)

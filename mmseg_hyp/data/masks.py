@@ -11,12 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from mmseg_hyp.data.class_table import ClassTable, Colour
+from mmseg_hyp.data.class_table import OPTIONAL_NAMES, ClassTable, Colour, voc_colours
 from mmseg_hyp.data.directories import MASK_EXTENSIONS, Directories, NamedFiles
 from mmseg_hyp.data.images import Raster, read_mask
 from mmseg_hyp.data.label_tables import IGNORED, runs
 from mmseg_hyp.data.labels import IdLabel, LabelReport
 from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.hierarchy import name_key
 from mmseg_hyp.utils.reading import reading
 
 #: A mask's ids (H, W), and its conventions.
@@ -27,6 +28,7 @@ _VISIBLE_COLOUR = 'the colour of the visible pixels'
 _COLOUR_CURE = 'write labelmap.txt, with a line such as "car:0,0,142::" for each class'
 #: Masks beside a blank one that are read, at most, to see whether they use their alpha channel.
 _NEIGHBOURS = 64
+_VOC_IDS = voc_colours()
 
 
 def cure_for(convention: str) -> str:
@@ -170,13 +172,32 @@ class MaskLabel(IdLabel):
         if colours.is_grey and not is_unset and greys <= {*self.classes.names, IGNORED}:
             values = colours.translate([colour[0] for colour in colours.rgb])
             if not greys <= {0, _WHITE} or not self._white_is_second_class:
-                return self._grey(values)
+                ids, conventions = self._grey(values)
+                by_value = {f'the colour {rgb}': f'the id {rgb[0]}' for rgb in colours.rgb}
+                return ids, {**conventions, **by_value}
             if colours.table[0, 0] == 0:  # index and colour agree on which class is which
                 ids, conventions = self._black_and_white(values == _WHITE)
                 return ids, {**conventions, **_palette_conventions(colours)}
         if self.classes.colours_are_stated:
             raise self._unknown_colours(colours)
+        if self._looks_reordered(colours):
+            raise InputError(
+                f'has the palette {some(list(map(str, colours.rgb)))}, whose order suggests an '
+                f'image optimiser, so its indices may not be class ids: {_COLOUR_CURE}'
+            )
         return colours.indices, _palette_conventions(colours)
+
+    def _looks_reordered(self, colours: _Colours) -> bool:
+        """Tell whether a palette has no spare entry, and has well-known colours out of place."""
+        if len(set(colours.rgb)) != len(colours.table) or colours.is_grey:
+            return False
+        voc_ids = [_VOC_IDS.get(colour) for colour in colours.rgb]
+        if None not in voc_ids and (0, 0, 0) in colours.rgb:
+            return voc_ids != colours.used.tolist()
+        if (0, 0, 0) not in colours.rgb[1:]:
+            return False
+        name = self.classes.names.get(colours.rgb.index((0, 0, 0)), '')
+        return bool(name) and name_key(name) not in OPTIONAL_NAMES
 
     def _is_in_alpha(self, colours: _Colours) -> bool:
         if colours.is_blank:
@@ -213,7 +234,7 @@ def _palette_conventions(colours: _Colours) -> dict[str, str]:
     conventions = {}
     for index in colours.used.tolist():
         conventions[f'the palette index {index}'] = str(palette[index])
-        conventions[f'the colour {palette[index]}'] = f'index {palette.index(palette[index])}'
+        conventions[f'the colour {palette[index]}'] = f'the id {palette.index(palette[index])}'
     return conventions
 
 

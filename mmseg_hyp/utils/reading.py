@@ -21,6 +21,7 @@ _DECODING_ERRORS = (
     TypeError,
     AttributeError,
     RuntimeError,
+    ArithmeticError,
     struct.error,
     zlib.error,
     Image.DecompressionBombError,
@@ -38,6 +39,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f'{path} {error}') from None
+    except KeyError as error:
+        raise InputError(f'{path} lacks the field {error}, or is damaged') from None
     except _DECODING_ERRORS as error:
         raise InputError(
             f'{path} is cut short, damaged or unreadable ({type(error).__name__}, {error}): '

@@ -89,7 +89,9 @@ def resolve_classes(
     known = tree or (model.hierarchy if model else None)
     notes = list(model.notes) if model else []
 
-    table = data.class_table(known.classes if known else None)
+    # Shapes name their classes, and a model's other classes may be absent from them.
+    expected = tree if data.has_shapes else known
+    table = data.class_table(expected.classes if expected else None)
     csv_path = None if data.has_shapes else find_file(folders, 'class_ids.csv')
     if csv_path:
         table = dataclasses.replace(table or ClassTable({}), names=read_class_csv(csv_path).names)
@@ -165,10 +167,10 @@ def _without_optional_names(
 
 
 def _from_groups(classes: Sequence[str], groups: Mapping[str, str]) -> Hierarchy:
-    """One group for all the classes, as Roboflow writes it, is no hierarchy."""
+    """Put each class under its group. A class without one is a group of its own."""
     spellings = {name_key(group): group for group in groups.values()}
     parents = {name: spellings.get(name_key(groups.get(name, '')), '') for name in classes}
-    if len(set(filter(None, parents.values()))) < 2:
+    if not any(parents.values()) or len(set(parents.values())) < 2:
         return Hierarchy.flat(classes)
     return Hierarchy(
         tuple((parents[name] or spellings.get(name_key(name), name), name) for name in classes)

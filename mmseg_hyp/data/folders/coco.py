@@ -17,6 +17,7 @@ from mmseg_hyp.data.directories import IMAGE_EXTENSIONS, Directories, NamedFiles
 from mmseg_hyp.data.folders.base import UNSPLIT, FolderFormat, split_called, split_folders
 from mmseg_hyp.data.folders.shapes import ShapeLabel
 from mmseg_hyp.data.label_tables import LabelTable
+from mmseg_hyp.data.labels import LabelReport
 from mmseg_hyp.data.layouts import ABSENT, Listing
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import name_key
@@ -25,6 +26,8 @@ from mmseg_hyp.utils.reading import check_size, reading
 #: The files of COCO's other tasks, which exporters write beside the instances.
 _OTHER_TASKS = ('captions', 'image_info', 'labels_', 'panoptic', 'person_keypoints', 'stuff')
 _NO_GROUP = ('', 'none')
+#: The coordinates of the smallest polygon.
+_TRIANGLE = 6
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,7 @@ def _parse_document(path: Path, size: int, changed: int) -> _Document:
     """The size and the time keep the cache from serving a file that has changed."""
     with reading(path):
         content = json.loads(path.read_bytes())
-        names = {
-            entry['id']: ' '.join(str(entry['name']).split()) for entry in content['categories']
-        }
+        names = _category_names(content['categories'])
         by_id: dict[Any, _Frame] = {}
         frames: dict[str, _Frame] = {}
         for image in content['images']:
@@ -80,12 +81,36 @@ def _parse_document(path: Path, size: int, changed: int) -> _Document:
     return _Document(frames, groups)
 
 
+def _category_names(categories: Sequence[Mapping[str, Any]]) -> dict[Any, str]:
+    names: dict[Any, str] = {}
+    for category in categories:
+        name = '' if category['name'] is None else ' '.join(str(category['name']).split())
+        if not name:
+            raise InputError(f'has no name for the category {category["id"]!r}')
+        if names.setdefault(category['id'], name) != name:
+            raise InputError(
+                f'gives the category id {category["id"]!r} to both {names[category["id"]]!r} and '
+                f'{name!r}'
+            )
+    return names
+
+
 @dataclass(frozen=True)
 class CocoLabel(ShapeLabel):
     """The annotations of the image ``name``, rasterised by COCO's own library."""
 
     name: str
     frame: _Frame
+
+    def inspect(self) -> LabelReport:
+        warnings = [
+            f'{self.path}: a polygon of {len(points) // 2} point(s) for a {name!r} in {self.name} '
+            'has no area and is not painted'
+            for name, segmentation in self.frame.shapes
+            for points in _polygons(segmentation)
+            if len(points) < _TRIANGLE
+        ]
+        return LabelReport(self.read(), warnings)
 
     def read(self) -> np.ndarray:
         frame = self.frame
@@ -103,7 +128,7 @@ class CocoLabel(ShapeLabel):
 
     def _encode(self, name: str, segmentation: Any) -> list[Any]:
         height, width = self.frame.height, self.frame.width
-        if not segmentation:
+        if not segmentation or not isinstance(segmentation, list | Mapping):
             raise InputError(
                 f'has only a box for a {name!r} in {self.name}, with no polygon or mask: export '
                 'the segmentation, or remove that annotation'
@@ -120,12 +145,22 @@ class CocoLabel(ShapeLabel):
             if sum(segmentation['counts']) != height * width:
                 raise InputError(f'has a mask for {self.name} whose runs do not fill the image')
             return [rle.frPyObjects(segmentation, height, width)]
-        polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
         # The library would take two points for a box, and walks along an edge pixel by pixel.
-        polygons = [points for points in polygons if len(points) >= 6]
+        polygons = [points for points in _polygons(segmentation) if len(points) >= _TRIANGLE]
+        if any(0 < np.abs(points).max() <= 1 and np.mod(points, 1).any() for points in polygons):
+            raise InputError(
+                f'has a polygon for {self.name} with coordinates from 0 to 1: give them in pixels'
+            )
         if not all(np.abs(points).max() < 10 * max(height, width) for points in polygons):
             raise InputError(f'has a polygon far outside {self.name}')
         return rle.frPyObjects(polygons, height, width) if polygons else []
+
+
+def _polygons(segmentation: Any) -> list[Any]:
+    """Return the lists of coordinates in a segmentation. A run-length encoded mask has none."""
+    if not segmentation or not isinstance(segmentation, list):
+        return []
+    return segmentation if isinstance(segmentation[0], list) else [segmentation]
 
 
 class CocoFolder(FolderFormat):
@@ -223,11 +258,14 @@ class CocoFolder(FolderFormat):
         return ClassTable(dict(enumerate(names.values())))
 
     def groups(self) -> dict[str, str]:
-        return {
+        groups = {
             name: '' if name_key(group) in _NO_GROUP else group
             for document in self._documents
             for name, group in document.categories.items()
         }
+        named = set(filter(None, groups.values()))
+        # Roboflow puts every class under one more category, which is named after the project.
+        return dict.fromkeys(groups, '') if len(named) == 1 and named <= set(groups) else groups
 
     def label(self, name: str, path: str, table: LabelTable, classes: ClassTable) -> CocoLabel:
         return CocoLabel(Path(path), table, classes, *self._frames[path, name])

@@ -26,6 +26,7 @@ from mmseg_hyp.data.folders.shapes import ShapeLabel
 from mmseg_hyp.data.label_tables import LabelTable
 from mmseg_hyp.data.labels import LabelReport
 from mmseg_hyp.data.layouts import REPEATED, UNSUPPORTED, Listing
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import name_key
 from mmseg_hyp.utils.reading import check_size, reading
 
@@ -75,6 +76,10 @@ class LabelMeLabel(ShapeLabel):
 def _paint(canvas: Image.Image, kind: str, shape: Mapping[str, Any], value: int) -> None:
     draw = ImageDraw.Draw(canvas)
     points = [(x, y) for x, y in shape['points']]
+    if not np.isfinite(points).all():
+        raise InputError(
+            f'has a {kind} called {shape["label"]!r} with a point that is not a number'
+        )
     xs, ys = zip(*points, strict=True)
     if kind == 'rectangle':
         draw.rectangle((min(xs), min(ys), max(xs), max(ys)), value)

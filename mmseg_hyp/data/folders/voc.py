@@ -16,7 +16,7 @@ from mmseg_hyp.data.folders.base import (
     split_called,
 )
 from mmseg_hyp.data.layouts import ABSENT, Listing
-from mmseg_hyp.errors import InputError
+from mmseg_hyp.errors import InputError, some
 from mmseg_hyp.hierarchy import Hierarchy, name_key
 from mmseg_hyp.utils.reading import read_text
 
@@ -58,7 +58,16 @@ class VOCFolder(FolderFormat):
 
     @cached_property
     def _names(self) -> dict[Path, set[str]]:
-        return {path: self._read_list(path) for path in self.sources.values()}
+        names = {path: self._read_list(path) for path in self.sources.values()}
+        # Some exports repeat the val list as the test list, which leaks nothing into training.
+        train = self.sources.get('train')
+        for path in names if train else ():
+            if path != train and (shared := names[path] & names[train]):
+                raise InputError(
+                    f'{train} and {path} both list {some(sorted(shared))}, so the model would be '
+                    'scored on images that it was trained on: keep each name in one list'
+                )
+        return names
 
     def _read_list(self, path: Path) -> set[str]:
         """A line is a name, which may be in quotes, or have its extension."""

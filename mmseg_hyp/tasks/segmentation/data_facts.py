@@ -72,7 +72,7 @@ def inspect_data(datasets: Mapping[str, Any], use: DataUse) -> DataFacts:
         for reader in readers:
             reader.image_format = image_format
         if name in scored:
-            pipelines.require_whole_labels(dataset, findings[name])
+            pipelines.require_whole_labels(dataset, findings[name], needs_labels=use.is_training)
 
     first = next(members(next(iter(datasets.values()))))
     folder = first if isinstance(first, Folder) else None

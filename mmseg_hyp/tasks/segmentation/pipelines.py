@@ -1,5 +1,6 @@
 """Fitting segmentation pipelines to the images, and to what scoring needs."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -59,16 +60,44 @@ def with_whole_labels(pipeline: Sequence[Any]) -> list[Any]:
     return steps
 
 
-def require_whole_labels(dataset: Any, findings: Findings) -> None:
-    """Refuse a pipeline for scoring that gives labels of another size than their images."""
+def require_whole_labels(dataset: Any, findings: Findings, needs_labels: bool) -> None:
+    """Refuse a pipeline for scoring whose predictions would not line up with the labels.
+
+    Args:
+        dataset: The dataset, with its pipeline.
+        findings: The result of its check, which tells the sizes of its images.
+        needs_labels: Whether to refuse a pipeline that loads no label, too.
+    """
     indices = list(findings.shapes.values()) if isinstance(dataset, PairedDataset) else [0]
     for index in indices[:_TRIED_SIZES]:
         samples = dataset[index]['data_samples']
         sample = samples[0] if isinstance(samples, list) else samples
+        if needs_labels and 'gt_sem_seg' not in sample:
+            raise InputError('the validation pipeline loads no labels: add LoadAnnotations to it')
         if 'gt_sem_seg' in sample and sample.gt_sem_seg.shape != tuple(sample.ori_shape[:2]):
             (height, width), (rows, columns) = sample.ori_shape[:2], sample.gt_sem_seg.shape
             raise InputError(
                 f'the validation or test pipeline turns the label of a {width}x{height} image '
                 f'into one of {columns}x{rows}, but predictions are scored at the size of the '
                 'image: take out the step that crops or pads it'
+            )
+        _refuse_padding_and_cropping(next(members(dataset)), index)
+
+
+def _refuse_padding_and_cropping(dataset: Any, index: int) -> None:
+    """A segmentor would stretch its prediction for the changed image over the whole label."""
+    steps = getattr(getattr(dataset, 'pipeline', None), 'transforms', ())
+    names = [type(step).__name__ for step in steps]
+    positions = [position for position, name in enumerate(names) if re.search('Pad|Crop', name)]
+    if not positions:
+        return
+    results = dataset.get_data_info(index)
+    for position, step in enumerate(steps[: positions[-1] + 1]):
+        size_before = results['img'].shape[:2] if 'img' in results else None
+        results = step(results)
+        if position in positions and results['img'].shape[:2] != size_before:
+            raise InputError(
+                f'{names[position]} in the validation or test pipeline changes the size of an '
+                'image, so its prediction would not line up with the label: take that step out. '
+                'To pad, set model.data_preprocessor.test_cfg, such as dict(size_divisor=32)'
             )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from mmseg.registry import DATASETS
 
+from mmseg_hyp.data.checking import Findings
 from mmseg_hyp.data.folders import detect_format
 from mmseg_hyp.data.folders.base import UNSPLIT
 from mmseg_hyp.data.folders.classes import TrainedClasses, resolve_classes
@@ -18,7 +19,7 @@ from mmseg_hyp.data.label_tables import IGNORED, LabelTable
 from mmseg_hyp.data.layouts import Listing
 from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.errors import InputError, some
-from mmseg_hyp.hierarchy import HierarchySource
+from mmseg_hyp.hierarchy import HierarchySource, name_key
 from mmseg_hyp.hierarchy.colours import distinct_colours
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, SPLITS, PairedDataset
 
@@ -29,7 +30,7 @@ _RECORDED_PAIRS = 4
 
 @DATASETS.register_module()
 class Folder(PairedDataset):
-    """A folder of images and masks, or a labelling tool's export, as in ``docs/data.md``.
+    """A folder of images and masks, or a labelling tool's export, as in ``docs/own-data.md``.
 
     Args:
         data_root: The folder.
@@ -114,7 +115,8 @@ class Folder(PairedDataset):
             ]
             cure = (
                 f'Found: {"; ".join(counts)}. A label needs the name and the subfolder of its '
-                'image, and a mask must be a PNG, TIFF or BMP. For other names, write layout.yaml.'
+                'image, and a mask must be a PNG, TIFF or BMP. For other names, layout.yaml '
+                'gives the patterns: see docs/own-data.md.'
             )
         else:
             present = [split for split in SPLITS if self.format.stored(split)]
@@ -145,11 +147,29 @@ class Folder(PairedDataset):
         except (InputError, OSError):
             return []
 
-    def pixel_faults(self, pixels: np.ndarray) -> list[str]:
-        present = np.flatnonzero(pixels[:IGNORED])
-        if len(present) != 1:
-            return super().pixel_faults(pixels)
-        name, names = self._metainfo['classes'][present[0]], self.classes.table.names
+    def label_faults(self, findings: Findings) -> list[str]:
+        present = np.flatnonzero(findings.pixels[:IGNORED])
+        if len(present) == 1:
+            return [self._only_one_class(self._metainfo['classes'][present[0]], findings.pixels)]
+        return super().label_faults(findings) or self._black_and_white_faults(findings)
+
+    def _black_and_white_faults(self, findings: Findings) -> list[str]:
+        """Find masks of 0 and 255 among masks of ids that never use 255 to ignore a pixel."""
+        names, classes = self.classes.table.names, self._metainfo['classes']
+        if self.format.has_shapes or IGNORED in names or '' in names.values():
+            return []
+        if len(findings.beside_ignored) != 1:
+            return []
+        ((others, path),) = findings.beside_ignored.items()
+        if [name_key(classes[other]) for other in others] != [name_key(names.get(0, ''))]:
+            return []
+        return [
+            f'{path} is black and white (0 and 255), while other masks hold class ids. Save it '
+            'with ids, or give 255 a line in class_ids.csv, with a blank name to ignore it'
+        ]
+
+    def _only_one_class(self, name: str, pixels: np.ndarray) -> str:
+        names = self.classes.table.names
         problem = f'{self.root}: the {self.split} labels hold only one class, {name!r}'
         if self.format.has_shapes:
             cause = 'If the pixels under no shape are a class, add "background" to the hierarchy'
@@ -166,7 +186,7 @@ class Folder(PairedDataset):
             )
         else:
             cause = 'The masks may be blank, or class_ids.csv may give all their ids one name'
-        return [f'{problem}, so nothing can be learned or scored. {cause}']
+        return f'{problem}, so nothing can be learned or scored. {cause}'
 
     def training_record(self, with_samples: bool = True) -> TrainingRecord:
         """What a later command needs to give this folder's ids the meaning that they have now."""

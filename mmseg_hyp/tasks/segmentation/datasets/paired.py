@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 from mmengine import dist
 from mmseg.datasets import BaseSegDataset
 
@@ -156,14 +155,14 @@ class PairedDataset(BaseSegDataset):
         share = check_samples(self, self.meaning, title, *dist.get_dist_info())
         findings = Findings.merge(dist.all_gather_object(share)) if dist.is_distributed() else share
         if findings.images and not findings.faults:
-            findings.faults += self.pixel_faults(findings.pixels)
+            findings.faults += self.label_faults(findings)
         return findings
 
-    def pixel_faults(self, pixels: np.ndarray) -> list[str]:
-        """What is wrong with a split that has these counts of each label value, (256,)."""
-        if pixels[:IGNORED].any():
+    def label_faults(self, findings: Findings) -> list[str]:
+        """Return what is wrong with the labels of a whole split, whose files are each valid."""
+        if findings.pixels[:IGNORED].any():
             return []
         return [
-            f'{self.root}: every pixel of the {self.split} split is void, so it has no usable '
+            f'{self.root}: every pixel of the {self.split} split is ignored, so it has no usable '
             'labels: use a labelled split, such as val'
         ]
