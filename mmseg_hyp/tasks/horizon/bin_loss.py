@@ -1,4 +1,7 @@
-"""The registered loss, for any head that predicts bins."""
+"""A registered loss for any head that predicts a distribution over bins.
+
+Shapes: N samples, K bins, M labels per sample.
+"""
 
 from mmseg.registry import MODELS
 from torch import Tensor, nn
@@ -13,13 +16,14 @@ _KINDS = ('w1', 'cramer', 'cross_entropy')
 
 @MODELS.register_module()
 class BinLoss(nn.Module):
-    """One of the losses of :mod:`mmseg_hyp.rbc`, against a smoothed mixture of the labels.
+    """Compute a loss of :mod:`mmseg_hyp.rbc` against a smoothed mixture of the labels.
 
     Args:
-        kind: ``'w1'``, ``'cramer'`` or ``'cross_entropy'``; the last is NLL if ``sigma`` is 0.
-        hinge: For ``'w1'``; 0 gives plain W1.
-        sigma: The target's width in bins; 0 gives a Dirac.
-        hinge_target: Hinge the target too, as the authors do on HLW.
+        kind: ``'w1'``, ``'cramer'`` or ``'cross_entropy'``. The cross-entropy is the negative
+            log-likelihood if ``sigma`` is 0.
+        hinge: The hinge of the ``'w1'`` loss, as a probability. 0 gives the plain W1 distance.
+        sigma: The width of the target, in bins. 0 gives a Dirac target.
+        hinge_target: Whether to apply the hinge to the target too, as the authors do on HLW.
         validate_args: Whether to check the values of the logits and the indices.
     """
 
@@ -41,17 +45,18 @@ class BinLoss(nn.Module):
         self.validate_args = validate_args
 
     def forward(self, logits: Tensor, indices: Tensor, normalisation: str) -> dict[str, Tensor]:
-        """Average over the samples that have a label.
+        """Average the loss over the samples that have a label.
 
         Args:
-            logits: (N, K).
-            indices: (N, M): the bins of up to M labels, and -1 for none. (N,) gives each
-                sample one label.
-            normalisation: How the logits become probabilities.
+            logits: The logits, of shape (N, K).
+            indices: The bin of each label, of shape (N, M), with -1 for a missing label. The shape
+                (N,) gives each sample one label.
+            normalisation: How the logits become probabilities: ``'softplus'`` or ``'softmax'``.
 
         Returns:
-            ``loss``, and with a hinge ``below_hinge``: the percentage of samples that have no bin
-            above it, and so train on plain W1.
+            A dict with the scalar ``loss``. With a hinge it also has ``below_hinge``, the
+            percentage of samples that have no bin above the hinge and therefore train on the plain
+            W1 distance.
         """
         check_tensor(logits, 'logits')
         check_index_dtype(indices)
@@ -67,17 +72,17 @@ class BinLoss(nn.Module):
         logged = {}
         if self.kind == 'cross_entropy':
             log_probs = rbc.log_normalise(logits, normalisation, validate_args=validate)
-            costs = rbc.cross_entropy(log_probs, target, validate_args=False)
+            losses = rbc.cross_entropy(log_probs, target, validate_args=False)
         elif self.kind == 'cramer':
             probs = rbc.normalise(logits, normalisation, validate_args=validate)
-            costs = rbc.crps(probs, target, validate_args=False)
+            losses = rbc.crps(probs, target, validate_args=False)
         else:
             probs = rbc.normalise(logits, normalisation, validate_args=validate)
             if self.hinge_target:
                 target = rbc.apply_hinge(target, self.hinge, validate_args=False)
-            costs = rbc.hinge_wasserstein(probs, target, self.hinge, validate_args=False)
+            losses = rbc.hinge_wasserstein(probs, target, self.hinge, validate_args=False)
             if self.hinge:
                 below = rbc.below_hinge(probs, self.hinge, validate_args=False)
                 logged['below_hinge'] = 100 * below.float().mean()
         labelled = (indices >= 0).any(1)
-        return {'loss': costs.sum() / labelled.sum().clamp_min(1), **logged}
+        return {'loss': losses.sum() / labelled.sum().clamp_min(1), **logged}

@@ -1,4 +1,4 @@
-"""The square that a horizon model sees at prediction time, for ``Predictor`` and ONNX alike.
+"""The square crop that a horizon model sees, both in ``Predictor`` and in an ONNX export.
 
 The steps are those of ``SquareView`` without augmentation: a large image is first reduced by
 averaging, and the square is then interpolated bilinearly. OpenCV's versions round these steps
@@ -18,17 +18,18 @@ def centre_square(images: Tensor, size: int) -> Tensor:
     """Cut the largest centred square from each image, and resize it to ``size``.
 
     Args:
-        images: (N, C, H, W), with whole values from 0 to 255.
-        size: S.
+        images: The images, of shape (N, C, H, W), with whole values from 0 to 255.
+        size: The side S of the result, in pixels.
 
     Returns:
-        (N, C, S, S) of type float32, with whole values from 0 to 255.
+        The squares, of shape (N, C, S, S) and type float32, with whole values from 0 to 255.
 
     Example:
         >>> centre_square(torch.tensor([[[[9, 1, 2, 9], [9, 4, 5, 9]]]]), 1)
         tensor([[[[6.]]]])
     """
-    height, width = (torch.full((), side, dtype=torch.int64) for side in images.shape[2:])
+    height = torch.full((), images.shape[2], dtype=torch.int64)
+    width = torch.full((), images.shape[3], dtype=torch.int64)
     short_side = torch.minimum(height, width)
     rows, row_weights, new_height = _sampling_plan(height, short_side, size)
     columns, column_weights, new_width = _sampling_plan(width, short_side, size)
@@ -66,14 +67,14 @@ def _area_sums(
     values: Tensor, dim: int, indices: Tensor, length: Tensor, new_length: Tensor
 ) -> Tensor:
     """Average along ``dim`` over the reduced pixels ``indices``, and multiply by ``length``."""
-    running_sums = values.cumsum(dim, dtype=values.dtype)
+    cumulative_sums = values.cumsum(dim, dtype=values.dtype)
 
     def integral(edges: Tensor) -> Tensor:
         pixels = (edges * length // new_length).minimum(length - 1)
         excess = (pixels + 1) * new_length - edges * length
         if dim == 2:
             excess = excess.unsqueeze(1)
-        whole = running_sums.index_select(dim, pixels).long() * new_length
+        whole = cumulative_sums.index_select(dim, pixels).long() * new_length
         return whole - values.index_select(dim, pixels).long() * excess
 
     return integral(indices + 1) - integral(indices)

@@ -1,4 +1,7 @@
-"""Synthetic lines, and Horizon Lines in the Wild. ``transforms`` describes their samples."""
+"""Horizon datasets: synthetic lines, and Horizon Lines in the Wild (HLW).
+
+The module ``transforms`` describes the format of their samples.
+"""
 
 import logging
 import math
@@ -22,8 +25,10 @@ from mmseg_hyp.tasks.horizon.transforms import read_photo
 from mmseg_hyp.utils.reading import reading
 
 _LOGGER = logging.getLogger(__name__)
-#: Images with one line in each split; as many have two. The paper has no validation set.
+#: The number of images with one line in each split. The same number of images have two lines.
+#: The paper has no validation set.
 _LINE_COUNTS = {'train': 2000, 'val': 500, 'test': 500}
+#: The largest offset of a synthetic line, as a fraction of the image's short side.
 _LARGEST_RHO = 50 / 224
 _NOISE = 0.1
 #: About this many photos are measured to check the origin of a CSV that does not state it.
@@ -31,20 +36,32 @@ _ORIGIN_SAMPLES = 200
 
 
 class HorizonDataset(BaseDataset):
-    """Loads its own images, so that a pipeline is only a ``SquareView``."""
+    """The base class of horizon datasets.
+
+    The dataset loads its images itself, so its pipeline needs only a ``SquareView``.
+    """
 
     def load_image(self, info: dict[str, Any]) -> tuple[np.ndarray, tuple[int, int]]:
-        """Return RGB pixels, perhaps reduced, and the full height and width."""
+        """Load the image of a sample.
+
+        Args:
+            info: The sample, as ``get_data_info`` returns it.
+
+        Returns:
+            The RGB pixels (h, w, 3), which may be downscaled, and the original height and width.
+        """
         raise NotImplementedError
 
     def image_shape(self, info: dict[str, Any]) -> tuple[int, int]:
-        """The full height and width, without decoding."""
+        """Return the original height and width of a sample's image, without decoding it."""
         raise NotImplementedError
 
     def pixels(self, index: int) -> np.ndarray:
+        """Return the RGB pixels (h, w, 3) of the sample at ``index``, which may be downscaled."""
         return self.load_image(self.get_data_info(index))[0]
 
     def prepare_data(self, idx: int) -> Any:
+        """Load the sample at ``idx`` and pass it through the pipeline."""
         info = self.get_data_info(idx)
         info['img'], info['ori_shape'] = self.load_image(info)
         return self.pipeline(info)
@@ -52,18 +69,21 @@ class HorizonDataset(BaseDataset):
 
 @DATASETS.register_module()
 class Lines(HorizonDataset):
-    """The paper's synthetic set: dark lines on noisy white, drawn anew from a seed.
+    """The paper's synthetic dataset of dark lines on a noisy white background.
 
-    Half of the images are ``clear``, with one line, and half ``ambiguous``, with two.
+    The images are generated from a seed when they are loaded. Half of them have one line and form
+    the subset ``clear``. The others have two lines and form the subset ``ambiguous``.
 
     Args:
-        split: ``'train'``, ``'val'`` or ``'test'``; each has its own lines.
-        size: The images' side, or their height and width, in pixels. It changes neither the
-            slopes nor the offsets as a share of the short side.
-        labelled: ``'first'`` or ``'both'`` of an image's lines. Scoring needs both.
-        count: Images of each kind: by default 2000 for training, else 500.
-        seed: Chooses the lines and the noise.
-        **settings: ``BaseDataset``'s arguments, such as ``pipeline``.
+        split: ``'train'``, ``'val'`` or ``'test'``. Each split has different lines.
+        size: The side of the images, or their height and width, in pixels. It changes neither the
+            slopes nor the offsets as a fraction of the short side.
+        labelled: Which lines of an image are labelled: ``'first'`` or ``'both'``. Evaluation needs
+            both.
+        count: The number of images in each subset. The default is 2000 for training, and 500 for
+            the other splits.
+        seed: The seed of the lines and the noise.
+        **settings: Arguments of ``BaseDataset``, such as ``pipeline``.
     """
 
     is_generated = True
@@ -87,22 +107,22 @@ class Lines(HorizonDataset):
         self.count = _LINE_COUNTS[split] if count is None else count
         self.seed = (seed, list(_LINE_COUNTS).index(split))
         self.description = {'split': split, 'layout': f'synthetic, {width}x{height}, seed {seed}'}
-        self._rows, self._columns = (
-            np.arange(n, dtype=np.float32) - (n - 1) / 2 for n in self.shape
-        )
+        # The pixel coordinates, measured from the image's centre.
+        self._rows = np.arange(height, dtype=np.float32) - (height - 1) / 2
+        self._columns = np.arange(width, dtype=np.float32) - (width - 1) / 2
         super().__init__(**settings)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         draws = np.random.default_rng(self.seed).uniform(-1, 1, (2 * self.count, 2, 2))
+        line_pairs = to_line(draws * (math.pi / 2, _LARGEST_RHO * min(self.shape)))
         infos = []
-        for index, pair in enumerate(
-            to_line(draws * (math.pi / 2, _LARGEST_RHO * min(self.shape)))
-        ):
-            drawn = pair[: 1 + index % 2]
+        for index, pair in enumerate(line_pairs):
+            is_ambiguous = index % 2 == 1
+            drawn = pair if is_ambiguous else pair[:1]
             infos.append(
                 {
                     'img_path': f'synthetic_{self.split}_{index:05}',
-                    'subset': ('clear', 'ambiguous')[index % 2],
+                    'subset': 'ambiguous' if is_ambiguous else 'clear',
                     'noise_seed': (*self.seed, 1 + index),
                     'drawn': drawn,
                     'lines': drawn[:1] if self.labelled == 'first' else drawn,
@@ -115,26 +135,28 @@ class Lines(HorizonDataset):
 
     def load_image(self, info: dict[str, Any]) -> tuple[np.ndarray, tuple[int, int]]:
         shape = self.image_shape(info)
-        ink = _NOISE * np.random.default_rng(info['noise_seed']).random(shape, np.float32)
+        darkness = _NOISE * np.random.default_rng(info['noise_seed']).random(shape, np.float32)
         for a, b, c in info['drawn'].tolist():
             distance = np.abs(a * self._columns + (c - b * self._rows[:, None]))
-            ink = np.maximum(ink, np.cos(np.minimum(distance, math.pi / 2)) ** 2)
-        return np.dstack([np.rint(255 * (1 - ink)).astype(np.uint8)] * 3), shape
+            darkness = np.maximum(darkness, np.cos(np.minimum(distance, math.pi / 2)) ** 2)
+        grey = np.rint(255 * (1 - darkness)).astype(np.uint8)
+        return np.dstack([grey, grey, grey]), shape
 
 
 @DATASETS.register_module()
 class HLW(HorizonDataset):
     """Horizon Lines in the Wild, version 1 or 2.
 
-    An image whose two points are not finite, or coincide, is left out and counted. The points
-    count from the centre with y up, unless the CSV starts with the line ``# origin: top-left``.
+    Each horizon is given by two points. They are measured from the image's centre with y pointing
+    up, unless the CSV starts with the line ``# origin: top-left``. An image whose points are not
+    finite, or coincide, is left out and counted in the dataset's description.
 
     Args:
-        data_root: The folder of ``metadata.csv``, or the one above it.
+        data_root: The folder that contains ``metadata.csv``, or its parent.
         split: The name of a list in ``split/``, such as ``'train'``, ``'val'`` or ``'test'``.
-        short_side: Larger photos are reduced to this while they are decoded. Keep it above the
-            pipeline's size.
-        **settings: ``BaseDataset``'s arguments, such as ``pipeline``.
+        short_side: Larger photos are downscaled to this short side, in pixels, while they are
+            decoded. Keep it above the size that the pipeline produces.
+        **settings: Arguments of ``BaseDataset``, such as ``pipeline``.
     """
 
     has_training_split = True
@@ -159,21 +181,26 @@ class HLW(HorizonDataset):
         rows = read_metadata(self.root / 'metadata.csv')
         origin = read_origin(self.root / 'metadata.csv')
         if origin is None:
-            self._require_centred(rows)
-        listed = self.root / 'split' / f'{self.split}.txt'
-        names = read_names(listed)
+            self._check_origin_is_centre(rows)
+        split_file = self.root / 'split' / f'{self.split}.txt'
+        names = read_names(split_file)
         if unknown := [name for name in names if name not in rows]:
-            raise InputError(f'{listed} names images that metadata.csv lacks: {some(unknown, 10)}')
+            raise InputError(
+                f'{split_file} names images that metadata.csv lacks: {some(unknown, 10)}'
+            )
         subsets = {
-            name: part.stem.removeprefix(f'{self.split}_')
-            for part in listed.parent.glob(f'{self.split}_*.txt')
-            for name in read_names(part)
+            name: subset_file.stem.removeprefix(f'{self.split}_')
+            for subset_file in split_file.parent.glob(f'{self.split}_*.txt')
+            for name in read_names(subset_file)
         }
         points = np.array([rows[name].points for name in names]).reshape(-1, 2, 2)
         usable = np.isfinite(points).all((1, 2)) & (points[:, 0] != points[:, 1]).any(1)
-        if unusable := [name for name, good in zip(names, usable, strict=True) if not good]:
+        if unusable := [
+            name for name, is_usable in zip(names, usable, strict=True) if not is_usable
+        ]:
             _LOGGER.warning(
-                f'{self.root}: left out, as their points give no line: {some(unusable)}'
+                f'{self.root}: these images are left out, because their points do not define a '
+                f'line: {some(unusable)}'
             )
         self.description = {
             'folder': str(self.root),
@@ -182,7 +209,7 @@ class HLW(HorizonDataset):
             'left_out': {'images_without_a_finite_line': len(unusable)},
         }
         if not usable.any():
-            raise InputError(f'{listed} names no image with a usable horizon')
+            raise InputError(f'{split_file} names no image with a usable horizon')
         infos: list[dict[str, Any]] = [
             {
                 'img_path': str(self.root / 'images' / name),
@@ -190,18 +217,22 @@ class HLW(HorizonDataset):
                 'dimensions': rows[name].dimensions,
                 'lines': line_through(*pair)[None],
             }
-            for name, pair, good in zip(names, points, usable, strict=True)
-            if good
+            for name, pair, is_usable in zip(names, points, usable, strict=True)
+            if is_usable
         ]
         if origin == 'top-left':
             for info in infos:
                 info['lines'] = info['lines'] @ to_pixels(*self.image_shape(info))
         return infos
 
-    def _require_centred(self, rows: dict[str, Row]) -> None:
-        """Refuse points that count from the top left. Every split checks the same rows."""
+    def _check_origin_is_centre(self, rows: dict[str, Row]) -> None:
+        """Raise an error if the points seem to be measured from the top left.
+
+        The rows are sampled from the whole file, so that every split gets the same answer.
+        """
         points, shapes = [], []
-        for name in list(rows)[:: max(1, len(rows) // _ORIGIN_SAMPLES)]:
+        step = max(1, len(rows) // _ORIGIN_SAMPLES)
+        for name in list(rows)[::step]:
             try:
                 shapes.append(self.image_shape({'img_path': self.root / 'images' / name}))
             except (InputError, OSError):
@@ -223,11 +254,14 @@ class HLW(HorizonDataset):
         return read_photo(Path(info['img_path']), self.short_side)
 
     def faults(self, indices: range) -> Iterator[str]:
-        """What is wrong with these samples' photos."""
+        """Yield a message for each sample in ``indices`` whose photo is missing or invalid."""
+        infos = (self.get_data_info(index) for index in indices)
         with ThreadPoolExecutor() as pool:
-            yield from filter(None, pool.map(self._fault, map(self.get_data_info, indices)))
+            for problem in pool.map(self._find_problem, infos):
+                if problem:
+                    yield problem
 
-    def _fault(self, info: dict[str, Any]) -> str | None:
+    def _find_problem(self, info: dict[str, Any]) -> str | None:
         path = Path(info['img_path'])
         if not path.is_file():
             return f'{path} is missing: unpack it, or take it out of split/{self.split}.txt'
@@ -238,7 +272,7 @@ class HLW(HorizonDataset):
         if problem := ImageFormat().problem(summary):
             return f'{path} {problem}'
         height, width = self.image_shape(info)
-        if info['dimensions'] not in ((), tuple(sorted((height, width)))):
+        if info['dimensions'] and info['dimensions'] != tuple(sorted((height, width))):
             stated = ' by '.join(f'{side:g}' for side in info['dimensions'])
             return f'{path} is {width}x{height}, but its label is for {stated}: use the original'
         return None

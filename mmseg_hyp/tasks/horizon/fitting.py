@@ -13,35 +13,45 @@ from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.tasks.horizon.geometry import PARAMETERS, to_parameters
 from mmseg_hyp.tasks.horizon.transforms import SquareView
 
-#: Augmented labels that the bins are fitted on, at least.
+#: The bins are fitted on at least this many augmented labels.
 _FITTING_LABELS = 50_000
 
 
 @HOOKS.register_module()
 class FitBinsHook(Hook):
-    """Fits quantile bins on the augmented training labels, unless a checkpoint brought them.
+    """Fit quantile bins to the augmented training labels, unless a checkpoint provided them.
 
-    The draws have their own seed, so every rank and every member of an ensemble gets the same.
+    The augmentations use a fixed seed, so every rank and every member of an ensemble gets the same
+    bins.
     """
 
     def before_train(self, runner: Runner) -> None:
         model = unwrapped(runner.model)
         unfitted = model.head.edges.isnan().any(1).nonzero().flatten().tolist()
-        if unfitted:
-            labels = torch.from_numpy(augmented_labels(runner.train_dataloader.dataset))
-            for position in unfitted:
-                edges = model.head.edges[position]
-                edges.copy_(rbc.quantile_edges(labels[:, position], len(edges) - 1))
-                runner.logger.info(
-                    f'Fitted the {PARAMETERS[position]} bins on {len(labels)} labels'
-                )
+        if not unfitted:
+            return
+        labels = torch.from_numpy(augmented_labels(runner.train_dataloader.dataset))
+        for position in unfitted:
+            edges = model.head.edges[position]
+            edges.copy_(rbc.quantile_edges(labels[:, position], len(edges) - 1))
+            runner.logger.info(f'Fitted the {PARAMETERS[position]} bins on {len(labels)} labels')
 
 
 def augmented_labels(dataset: Any) -> np.ndarray:
-    """Parameters (L, 2) of a dataset's lines under its own ``SquareView``; no image is decoded."""
+    """Sample the labels of a dataset under its augmentations, without decoding any image.
+
+    Args:
+        dataset: A horizon dataset whose pipeline contains a ``SquareView``.
+
+    Returns:
+        The parameters of L sampled lines, of shape (L, 2). Alpha is in radians, and rho is a
+        fraction of the square's side.
+    """
     square = next(step for step in dataset.pipeline.transforms if isinstance(step, SquareView))
-    random, lines = np.random.default_rng(0), []
-    for info in map(dataset.get_data_info, range(len(dataset))):
+    random = np.random.default_rng(0)
+    lines = []
+    for index in range(len(dataset)):
+        info = dataset.get_data_info(index)
         shape = dataset.image_shape(info)
         for _ in range(1 + _FITTING_LABELS // len(dataset)):
             lines.append(info['lines'] @ square.draw(shape, random))

@@ -1,4 +1,4 @@
-"""The text files of Horizon Lines in the Wild."""
+"""Readers for the text files of Horizon Lines in the Wild."""
 
 import csv
 import io
@@ -10,31 +10,41 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.utils.reading import read_text
 
 _DELIMITERS = ',;\t'
-#: Version 1 has the path and two points; version 2 has the image's two dimensions between them.
-_WIDTHS = (5, 7)
+#: A row of version 1 has the path and two points. Version 2 has the image's two dimensions between
+#: the path and the points.
+_COLUMN_COUNTS = (5, 7)
 _ORIGIN_LINE = re.compile(r'^[\s"]*#\s*origin\s*[:=]([^,;\t\n]*)', re.IGNORECASE | re.MULTILINE)
 _ORIGINS = {'centre': 'centre', 'center': 'centre', 'topleft': 'top-left'}
+
+#: The number and the cells of each row.
+_Table = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
 class Row:
-    """One image: x1, y1, x2, y2 on its horizon, and its sorted dimensions if they are given."""
+    """The label of one image.
+
+    Attributes:
+        points: The x1, y1, x2 and y2 of two points on the horizon, in pixels.
+        dimensions: The image's two sides in pixels, in ascending order. It is empty in version 1.
+    """
 
     points: tuple[float, ...]
     dimensions: tuple[float, ...]
 
 
 def read_names(path: Path) -> list[str]:
-    """The images of a split list, once each."""
-    return list(dict.fromkeys(_name(line) for line in read_text(path).splitlines() if line.strip()))
+    """Read the image names in a split list, in order and without duplicates."""
+    names = [_image_name(line) for line in read_text(path).splitlines() if line.strip()]
+    return list(dict.fromkeys(names))
 
 
-def _name(text: str) -> str:
+def _image_name(text: str) -> str:
     return PureWindowsPath(text.strip()).as_posix()
 
 
 def read_origin(path: Path) -> str | None:
-    """Return ``'centre'`` or ``'top-left'`` if ``metadata.csv`` has a line that states so."""
+    """Return the origin that ``metadata.csv`` states: ``'centre'``, ``'top-left'`` or ``None``."""
     line = _ORIGIN_LINE.search(read_text(path))
     if line is None:
         return None
@@ -45,46 +55,82 @@ def read_origin(path: Path) -> str | None:
 
 
 def read_metadata(path: Path) -> dict[str, Row]:
-    """Read ``metadata.csv`` of either version, also as a spreadsheet saves it."""
+    """Read ``metadata.csv`` of either version, also after a spreadsheet program has saved it.
+
+    Args:
+        path: The file. Its delimiter may be a comma, a semicolon or a tab.
+
+    Returns:
+        The label of each image, by its path below ``images/``.
+
+    Raises:
+        InputError: If the file is empty, or a row is malformed or ambiguous.
+    """
     text = read_text(path)
     try:
-        tables = {delimiter: _cells(text, delimiter) for delimiter in _DELIMITERS}
+        tables = {delimiter: _split_rows(text, delimiter) for delimiter in _DELIMITERS}
     except csv.Error as error:
         raise InputError(f'{path} is not a CSV file: {error}') from None
-    # Decimal commas split a row too, so commas separate only where nothing else does.
-    delimiter = next((d for d in ';\t' if any(len(cells) > 2 for _, cells in tables[d])), ',')
+    delimiter = _choose_delimiter(tables)
+    table = tables[delimiter]
+    may_group_thousands = _may_group_thousands(table)
+
     rows: dict[str, Row] = {}
-    marks: set[str] = set()
-    width = 0
-    marked = [
-        cell for _, cells in tables[delimiter] for cell in cells[1:] if re.search(r'\d[.,]\d', cell)
-    ]
-    grouped = all(re.fullmatch(r'-?[1-9]\d{0,2}([.,]\d{3})+', cell) for cell in marked)
-    for number, cells in tables[delimiter]:
+    separators: set[str] = set()  # the points and commas seen in numbers so far
+    columns = 0
+    for number, cells in table:
         try:
-            if not rows and _is_heading(cells):
+            if not rows and _is_header(cells):
                 continue
-            width = width or len(cells)
-            if len(cells) != width or width not in _WIDTHS:
-                expected = f'{width} like the rows above' if rows else '5 (version 1) or 7 (2)'
+            columns = columns or len(cells)
+            if len(cells) != columns or columns not in _COLUMN_COUNTS:
+                if rows:
+                    expected = f'{columns} like the rows above'
+                else:
+                    expected = '5 (version 1) or 7 (version 2)'
                 raise InputError(f'has {len(cells)} columns; expected {expected}')
-            marks |= set(''.join(cells[1:])) & set('.,')
-            decimal = marks == {'.'} if delimiter == ',' else len(marks) == 1 and not grouped
-            if marks and not decimal:
+
+            separators |= set(''.join(cells[1:])) & {'.', ','}
+            if delimiter == ',':
+                is_decimal = separators == {'.'}
+            else:
+                is_decimal = len(separators) == 1 and not may_group_thousands
+            if separators and not is_decimal:
                 raise InputError('has a "," or "." that may group thousands: save plain numbers')
-            values = [_number(cell) for cell in cells[1:]]
-            row = Row(tuple(values[-4:]), tuple(sorted(values[:-4])))
-            if repr(rows.setdefault(_name(cells[0]), row)) != repr(row):  # NaN equals itself here
+
+            values = [_parse_number(cell) for cell in cells[1:]]
+            row = Row(points=tuple(values[-4:]), dimensions=tuple(sorted(values[:-4])))
+            first_row = rows.setdefault(_image_name(cells[0]), row)
+            if repr(first_row) != repr(row):  # compared as text, so that NaN equals itself
                 raise InputError(f'gives {cells[0]} another horizon than an earlier row')
         except InputError as error:
             raise InputError(f'{path}: row {number} {error}') from None
     if not rows:
-        raise InputError(f'{path} has no rows of: image path, x1, y1, x2, y2')
+        raise InputError(f'{path} has no rows. Each row should hold: image path, x1, y1, x2, y2')
     return rows
 
 
-def _cells(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """The rows that are not blank, with their numbers and without empty cells at their end."""
+def _choose_delimiter(tables: dict[str, _Table]) -> str:
+    """Choose the delimiter, given the table that each candidate produces."""
+    # Decimal commas split a row too, so the comma is chosen only if nothing else splits the rows.
+    for delimiter in (';', '\t'):
+        if any(len(cells) > 2 for _, cells in tables[delimiter]):
+            return delimiter
+    return ','
+
+
+def _may_group_thousands(table: _Table) -> bool:
+    """Return whether every point or comma in a number could be a thousands separator."""
+    for _, cells in table:
+        for cell in cells[1:]:
+            has_separator = re.search(r'\d[.,]\d', cell)
+            if has_separator and not re.fullmatch(r'-?[1-9]\d{0,2}([.,]\d{3})+', cell):
+                return False
+    return True
+
+
+def _split_rows(text: str, delimiter: str) -> _Table:
+    """Split the text into numbered rows, and drop blank rows and trailing empty cells."""
     rows = []
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     for number, row in enumerate(reader, 1):
@@ -96,16 +142,18 @@ def _cells(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     return rows
 
 
-def _is_heading(cells: list[str]) -> bool:
-    if not all(cell[:1].isalpha() or not cell for cell in cells[1:]) or '.jp' in cells[0].lower():
+def _is_header(cells: list[str]) -> bool:
+    """Return whether a row names the columns. If it does, check the order of the coordinates."""
+    has_only_names = all(cell[0].isalpha() for cell in cells[1:] if cell)
+    if not has_only_names or '.jp' in cells[0].lower():
         return False
     axes = [''.join(axis for axis in 'xy' if axis in cell.lower()) for cell in cells[1:]]
-    if len(''.join(axes)) == 4 and axes[-4:] != list('xyxy'):
+    if len(''.join(axes)) == 4 and axes[-4:] != ['x', 'y', 'x', 'y']:
         raise InputError(f'names the last columns {cells[-4:]}; they must be x1, y1, x2, y2')
     return True
 
 
-def _number(cell: str) -> float:
+def _parse_number(cell: str) -> float:
     try:
         return float(cell.replace(',', '.'))
     except ValueError:

@@ -1,4 +1,7 @@
-"""The registered metric for horizon lines. ``docs/horizon.md`` defines each score."""
+"""The registered metric for horizon lines. ``docs/horizon.md`` defines each score.
+
+Shapes: N images, K bins, M labelled lines per image.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,11 +23,25 @@ from mmseg_hyp.tasks.horizon import geometry
 from mmseg_hyp.utils.files import csv_text, write_text
 
 _DENSITY_POINTS = 60
+#: Entropies with a smaller standard deviation, in nats, differ only by rounding.
+_NEGLIGIBLE_STD = 1e-12
 
 
 @dataclass(frozen=True)
 class LineResult:
-    """What is kept of one image. All but ``path`` are named as in the model's predictions."""
+    """The prediction and the labels of one image.
+
+    Line parameters refer to the square that the model sees, with rho as a fraction of its side.
+
+    Attributes:
+        path: The path of the image.
+        index: The image's index in its dataset.
+        ori_shape: The original height and width in pixels, of shape (2,).
+        view: The 3 x 3 matrix that maps the square's coordinates to the image's.
+        labels: The parameters of the true lines, of shape (M, 2), padded with NaN.
+        prediction: The parameters of the predicted line, of shape (2,).
+        probs: The probabilities of the bins of alpha and rho, of shape (2, K).
+    """
 
     path: str
     index: int
@@ -36,11 +53,19 @@ class LineResult:
 
     @classmethod
     def of(cls, sample: Mapping[str, Any]) -> 'LineResult':
-        arrays = (sample[key].numpy().copy() for key in list(cls.__annotations__)[2:])
-        return cls(sample['img_path'], int(sample['index']), *arrays)
+        """Copy the result out of one of the dicts that ``HorizonEstimator`` predicts."""
+        return cls(
+            path=sample['img_path'],
+            index=int(sample['index']),
+            ori_shape=sample['ori_shape'].numpy().copy(),
+            view=sample['view'].numpy().copy(),
+            labels=sample['labels'].numpy().copy(),
+            prediction=sample['prediction'].numpy().copy(),
+            probs=sample['probs'].numpy().copy(),
+        )
 
     def in_image(self, parameters: np.ndarray) -> np.ndarray:
-        """Turn parameters (..., 2) in the model's square into those in the full image."""
+        """Convert line parameters (..., 2) from the square to the image, with rho in pixels."""
         line = geometry.to_line(parameters.astype(float))
         return geometry.to_parameters(line @ np.linalg.inv(self.view))
 
@@ -53,19 +78,20 @@ class LineResult:
 
 @METRICS.register_module()
 class HorizonMetric(BaseMetric):
-    """``AUC``, and for ``alpha/`` and ``rho/``: three AUSEs and ``CRPS``.
+    """Compute the horizon AUC, and three AUSEs and the CRPS of each line parameter.
 
-    AUC and AUSE compare with an image's first line, and CRPS with the mixture of all its lines.
+    The keys look like ``AUC``, ``alpha/AUSE`` and ``rho/CRPS``. The AUC and the AUSEs compare the
+    prediction with an image's first line. The CRPS compares it with the mixture of all its lines.
 
     Args:
-        protocol: ``'standard'``, or ``'paper'`` for the authors' rule for the AUC.
-        output_dir: Where to write ``horizons.csv``, if anywhere.
-        keep_results: Has no effect; ``test.py --out`` passes it.
-        prefix: Put before every key, as in any MMEngine metric.
+        protocol: ``'standard'``, or ``'paper'`` to compute the AUC as the authors do.
+        output_dir: The folder to write ``horizons.csv`` to. By default nothing is written.
+        keep_results: Has no effect. It is accepted because ``test.py --out`` passes it.
+        prefix: The prefix of every key, as in any MMEngine metric.
 
     Attributes:
-        images: After ``evaluate``, on rank 0: each image's result, in the dataset's order.
-        edges: The model's bin edges, (2, K + 1).
+        images: The result of each image, in the dataset's order. ``evaluate`` sets it on rank 0.
+        edges: The model's bin edges, of shape (2, K + 1).
     """
 
     default_prefix = ''
@@ -77,14 +103,17 @@ class HorizonMetric(BaseMetric):
         keep_results: bool = False,
         prefix: str | None = None,
     ) -> None:
-        super().__init__(collect_device='gpu', prefix=prefix)  # through the process group
+        # With 'gpu', MMEngine gathers the results through the process group instead of files.
+        super().__init__(collect_device='gpu', prefix=prefix)
         check_protocol(protocol)
         self.protocol, self.output_dir = protocol, output_dir
         self.images: list[LineResult] = []
 
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
+        """Check and store the result of each image in a batch."""
         for sample in data_samples:
-            image, self.edges = LineResult.of(sample), sample['edges']
+            image = LineResult.of(sample)
+            self.edges = sample['edges']
             if not np.isfinite(image.probs).all():
                 raise InputError(f'{image.path}: the model gave NaN or infinite logits')
             if not np.isfinite(image.labels[0]).all():
@@ -92,67 +121,95 @@ class HorizonMetric(BaseMetric):
             self.results.append(image)
 
     def compute_metrics(self, results: list[LineResult]) -> dict[str, float]:
+        """Compute the scores of all images, and write ``horizons.csv`` if it was requested."""
         self.images = list(results)
         if self.output_dir is not None:
             _save_horizons(results, Path(self.output_dir))
         return self.score(results)
 
     def score(self, images: Sequence[LineResult]) -> dict[str, float]:
-        """Score some of :attr:`images`."""
-        errors = np.array([image.error for image in images])
-        scores = {'AUC': geometry.horizon_auc(errors, self.protocol)}
+        """Compute the scores of ``images``, which may be any subset of :attr:`images`."""
+        horizon_errors = np.array([image.error for image in images])
+        scores = {'AUC': geometry.horizon_auc(horizon_errors, self.protocol)}
         for position, name in enumerate(geometry.PARAMETERS):
-            probs, labels, misses = _columns(images, position)
+            probs, labels, errors = _stack_parameter(images, position)
             for kind, measure in UNCERTAINTIES.items():
                 key = 'AUSE' if kind == 'entropy' else f'AUSE_{kind}'
-                scores[f'{name}/{key}'] = rbc.ause(misses, measure(probs))
-            truth = rbc.mixture_target(
-                rbc.bin_indices(labels, self.edges[position]), probs.shape[1]
-            )
-            scores[f'{name}/CRPS'] = rbc.crps(probs, truth).mean().item()
+                scores[f'{name}/{key}'] = rbc.ause(errors, measure(probs))
+            indices = rbc.bin_indices(labels, self.edges[position])
+            target = rbc.mixture_target(indices, probs.shape[1])
+            scores[f'{name}/CRPS'] = rbc.crps(probs, target).mean().item()
         return scores
 
     def curves(self, images: Sequence[LineResult]) -> dict[str, dict[str, Any]]:
-        """Sparsification errors (Fig. 4) and entropy densities (Fig. 6), as plain lists."""
+        """Compute the paper's sparsification errors (Fig. 4) and entropy densities (Fig. 6).
+
+        Args:
+            images: Any subset of :attr:`images`.
+
+        Returns:
+            Each plot by its title. A plot has an ``x_label``, a list ``x`` and named ``series``.
+        """
         curves = {}
         for position, name in enumerate(geometry.PARAMETERS):
-            probs, labels, misses = _columns(images, position)
-            curves[f'Sparsification error, {name}'] = {
-                'x_label': '% of images removed',
-                'x': list(REMOVED),
-                'series': {
-                    kind: torch.sub(*rbc.sparsification_curves(misses, measure(probs))).tolist()
-                    for kind, measure in UNCERTAINTIES.items()
-                },
-            }
-            grid = np.linspace(0, math.log(probs.shape[1]), _DENSITY_POINTS)
-            entropies, lines = rbc.entropy(probs).numpy(), labels.isfinite().sum(1).numpy()
-            curves[f'Density of the entropy, {name}'] = {
-                'x_label': 'entropy (nats)',
-                'x': grid.tolist(),
-                'series': {
-                    f'{count} line{"s" * (count > 1)}': _density(entropies[lines == count], grid)
-                    for count in np.unique(lines).tolist()
-                },
-            }
+            probs, labels, errors = _stack_parameter(images, position)
+            curves[f'Sparsification error, {name}'] = _sparsification_plot(probs, errors)
+            curves[f'Density of the entropy, {name}'] = _entropy_plot(probs, labels)
         return curves
 
 
-def _columns(images: Sequence[LineResult], position: int) -> tuple[torch.Tensor, ...]:
-    """One parameter's probabilities (N, K), labels (N, M) and errors against the first (N,)."""
+def _stack_parameter(images: Sequence[LineResult], position: int) -> tuple[torch.Tensor, ...]:
+    """Stack the results of alpha (``position`` 0) or rho (``position`` 1) over the images.
+
+    Returns:
+        The probabilities (N, K), the labels (N, M), and the absolute errors (N,) against the first
+        label.
+    """
     probs = torch.tensor(np.array([image.probs[position] for image in images])).double()
     labels = torch.tensor(np.array([image.labels[:, position] for image in images]))
     predictions = torch.tensor(np.array([image.prediction[position] for image in images]))
     return probs, labels, (predictions - labels[:, 0]).abs()
 
 
+def _sparsification_plot(probs: torch.Tensor, errors: torch.Tensor) -> dict[str, Any]:
+    """Compute the sparsification error of each uncertainty measure."""
+    series = {}
+    for kind, measure in UNCERTAINTIES.items():
+        curve, oracle = rbc.sparsification_curves(errors, measure(probs))
+        series[kind] = (curve - oracle).tolist()
+    return {'x_label': '% of images removed', 'x': list(REMOVED), 'series': series}
+
+
+def _entropy_plot(probs: torch.Tensor, labels: torch.Tensor) -> dict[str, Any]:
+    """Estimate the density of the entropy, separately for each number of labelled lines."""
+    grid = np.linspace(0, math.log(probs.shape[1]), _DENSITY_POINTS)
+    entropies = rbc.entropy(probs).numpy()
+    line_counts = labels.isfinite().sum(1).numpy()
+    series = {}
+    for count in np.unique(line_counts).tolist():
+        name = f'{count} lines' if count > 1 else f'{count} line'
+        series[name] = _density(entropies[line_counts == count], grid)
+    return {'x_label': 'entropy (nats)', 'x': grid.tolist(), 'series': series}
+
+
 def _density(values: np.ndarray, grid: np.ndarray) -> list[float]:
-    """A Gaussian kernel estimate, at Scott's bandwidth but no narrower than the grid."""
-    width = max(values.std() * len(values) ** -0.2, grid[1] - grid[0])
-    bumps = np.exp(-0.5 * ((grid[:, None] - values) / width) ** 2)
-    return (bumps.mean(1) / (width * math.sqrt(2 * math.pi))).tolist()
+    """Evaluate a Gaussian kernel density estimate of ``values`` on an evenly spaced ``grid``.
+
+    The bandwidth follows Scott's rule, but is at least the spacing of the grid.
+    """
+    from scipy import stats  # slow to import, and only reports need it
+
+    bandwidth = max(values.std() * len(values) ** -0.2, grid[1] - grid[0])
+    if values.std() < _NEGLIGIBLE_STD:
+        # gaussian_kde refuses one value or equal values. Their estimate is a single kernel.
+        return stats.norm.pdf(grid, values.mean(), bandwidth).tolist()
+    # gaussian_kde takes the bandwidth as a multiple of the sample standard deviation.
+    estimate = stats.gaussian_kde(values, bw_method=bandwidth / values.std(ddof=1))
+    return estimate(grid).tolist()
 
 
 def _save_horizons(images: Sequence[LineResult], folder: Path) -> None:
-    rows = ([own.path, *own.in_image(own.prediction).tolist(), own.error] for own in images)
+    rows = (
+        [image.path, *image.in_image(image.prediction).tolist(), image.error] for image in images
+    )
     write_text(folder / 'horizons.csv', csv_text(['image', 'alpha', 'rho_pixels', 'error'], rows))

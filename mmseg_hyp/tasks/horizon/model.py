@@ -1,7 +1,7 @@
-"""A backbone, and a head that gives a distribution for each parameter of a line.
+"""A horizon estimator, whose head predicts a distribution for each parameter of a line.
 
-Shapes: N images, K bins, M labelled lines. Parameters are those of the square that the model
-sees, with rho as a share of its side.
+Shapes: N images, K bins, M labelled lines per image. Line parameters refer to the square that the
+model sees. Alpha is in radians, and rho is a fraction of the square's side.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,22 +28,24 @@ Bins = Mapping[str, Any] | str | Sequence[float | str]
 
 @MODELS.register_module()
 class HorizonHead(nn.Module):
-    """One linear layer from a backbone's last feature to the bins of alpha and rho.
+    """Map the last feature map of a backbone to the bins of alpha and rho with one linear layer.
 
     Args:
-        in_channels: Of that feature.
-        alpha: Its bins: ``dict(low=, high=, open_ends=False)`` for equal ones, ``'quantiles'``
-            to fit them on the training labels, or K + 1 edges in a text file or a list.
-        rho: Likewise.
-        loss: The settings of a ``BinLoss``.
-        bins: K.
-        grid: The feature is averaged over ``grid`` x ``grid`` cells. A shallow network needs
-            more than 1 to know where things are.
-        normalisation: ``'softplus'`` or ``'softmax'``.
-        decoding: ``'mode'``, ``'mean'`` or ``'refined'``.
+        in_channels: The number of channels of the feature map.
+        alpha: The bins of alpha. Use ``dict(low=, high=, open_ends=False)`` for equal bins, or
+            ``'quantiles'`` to fit them to the training labels. You can also give the K + 1 edges as
+            a list or as the path of a text file.
+        rho: The bins of rho, in the same form.
+        loss: The config of a ``BinLoss``.
+        bins: The number of bins K.
+        grid: The feature map is average-pooled to ``grid`` x ``grid`` cells. A shallow network
+            needs more than one cell to know where things are.
+        normalisation: How logits become probabilities: ``'softplus'`` or ``'softmax'``.
+        decoding: How a distribution becomes a value: ``'mode'``, ``'mean'`` or ``'refined'``.
 
     Attributes:
-        edges: (2, K + 1), stored in checkpoints. Quantile edges are NaN until they are fitted.
+        edges: The bin edges, of shape (2, K + 1), which are stored in checkpoints. Quantile edges
+            are NaN until they are fitted.
     """
 
     edges: Tensor
@@ -63,22 +65,35 @@ class HorizonHead(nn.Module):
         check_normalisation(normalisation)
         check_decoding(decoding)
         self.grid, self.normalisation, self.decoding = grid, normalisation, decoding
-        self.register_buffer('edges', torch.stack([_edges(alpha, bins), _edges(rho, bins)]))
-        self._stated_edges = self.edges.masked_fill(self.edges.isnan(), 0)  # NaN equals nothing
+        self.register_buffer(
+            'edges', torch.stack([_make_edges(alpha, bins), _make_edges(rho, bins)])
+        )
+        # Unfitted edges are recorded as zeros, because NaN never compares equal.
+        self._configured_edges = self.edges.masked_fill(self.edges.isnan(), 0)
         self.linear = nn.Linear(in_channels * grid**2, len(PARAMETERS) * bins)
         self.criterion = MODELS.build(loss)
         if isinstance(self.criterion, BinLoss):
-            self.criterion.validate_args = False  # this head makes its own logits and indices
+            self.criterion.validate_args = False  # the head produces the logits and indices itself
 
     def forward(self, features: Sequence[Any]) -> Tensor:
-        """Return logits, (N, 2, K), in float32 under mixed precision too."""
-        last = features[-1] if isinstance(features[-1], Tensor) else features[-1][0]  # a ViT's
+        """Return the logits (N, 2, K), which are float32 even under mixed precision."""
+        last = features[-1]
+        if not isinstance(last, Tensor):  # a ViT returns the feature map and its class token
+            last = last[0]
         with torch.autocast(last.device.type, enabled=False):
             cells = functional.adaptive_avg_pool2d(last.float(), self.grid)
             return self.linear(cells.flatten(1)).unflatten(1, (len(PARAMETERS), -1))
 
     def loss(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """``labels`` are (N, M, 2), with NaN for no line."""
+        """Compute the losses of alpha and rho.
+
+        Args:
+            logits: The output of ``forward``, of shape (N, 2, K).
+            labels: The true line parameters, of shape (N, M, 2), with NaN for a missing line.
+
+        Returns:
+            The outputs of the loss for each parameter, with keys such as ``loss_alpha``.
+        """
         losses = {}
         for position, name in enumerate(PARAMETERS):
             indices = rbc.bin_indices(
@@ -89,22 +104,28 @@ class HorizonHead(nn.Module):
         return losses
 
     def get_extra_state(self) -> Tensor:
-        """Record what gives the logits their meaning, for ``CheckpointGuard`` to compare."""
+        """Record the normalisation and the configured bins, for ``CheckpointGuard`` to compare."""
         method = torch.tensor([NORMALISATIONS.index(self.normalisation)])
-        return torch.cat([method, self._stated_edges.flatten()])
+        return torch.cat([method, self._configured_edges.flatten()])
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Keep the configured bins: a checkpoint may start a run with others."""
-        if not state.cpu()[1:].equal(self._stated_edges.flatten()):
-            self.edges.copy_(self._stated_edges.where(self._stated_edges.any(1, True), torch.nan))
+        """Restore the configured bins if the checkpoint was configured with different ones.
+
+        Such a checkpoint may still provide the initial weights for training.
+        """
+        configured = self._configured_edges
+        if not state.cpu()[1:].equal(configured.flatten()):
+            has_fixed_edges = configured.any(dim=1, keepdim=True)
+            self.edges.copy_(configured.where(has_fixed_edges, torch.nan))
 
 
 def read_edges(path: str) -> list[str]:
-    """The cells of a file of edges, as ``HorizonHead`` takes them too."""
+    """Read a text file of bin edges, as a list of strings that ``HorizonHead`` also accepts."""
     return read_text(Path(path).expanduser()).replace(',', ' ').split()
 
 
-def _edges(settings: Bins, count: int) -> Tensor:
+def _make_edges(settings: Bins, count: int) -> Tensor:
+    """Return the ``count + 1`` edges that ``settings`` describes, or NaN for quantile bins."""
     if isinstance(settings, Mapping):
         return rbc.uniform_edges(count=count, **settings)
     if settings == 'quantiles':
@@ -113,7 +134,7 @@ def _edges(settings: Bins, count: int) -> Tensor:
     try:
         edges = checked_edges(torch.tensor([float(cell) for cell in cells]))
     except ValueError as error:
-        raise InputError(f'{settings} should hold {count + 1} rising edges: {error}') from None
+        raise InputError(f'{settings} should hold {count + 1} ascending edges: {error}') from None
     if len(edges) != count + 1:
         raise InputError(f'{settings} holds {len(edges)} edges, but {count} bins need {count + 1}')
     return edges
@@ -121,7 +142,13 @@ def _edges(settings: Bins, count: int) -> Tensor:
 
 @MODELS.register_module()
 class HorizonEstimator(BaseModel):
-    """Any MMSegmentation backbone under a ``HorizonHead``."""
+    """Estimate the horizon line with any MMSegmentation backbone and a ``HorizonHead``.
+
+    Args:
+        backbone: The config of the backbone.
+        head: The config of the head.
+        **settings: Arguments of ``BaseModel``, such as ``data_preprocessor``.
+    """
 
     def __init__(
         self, backbone: Mapping[str, Any], head: Mapping[str, Any], **settings: Any
@@ -131,18 +158,27 @@ class HorizonEstimator(BaseModel):
         self.others = nn.ModuleList()
 
     def ensemble_with(self, others: Sequence['HorizonEstimator']) -> None:
-        """From now on, predict the mean of this model's probabilities and those of ``others``."""
+        """Make this model predict the mean of its probabilities and those of ``others``."""
         if not all(other.head.edges.equal(self.head.edges) for other in others):
-            raise InputError('an ensemble needs the same bins throughout: train on the same data')
+            raise InputError(
+                'all members of an ensemble need the same bins: train them on the same data'
+            )
         self.others.extend(others)
 
     def forward(
         self, inputs: Tensor, data_samples: Mapping[str, Any] | None = None, mode: str = 'tensor'
     ) -> Any:
-        """Return logits (``'tensor'``), losses (``'loss'``), or a dict for each image.
+        """Compute logits, losses or predictions.
 
-        Each dict has the image's ``data_samples``, and ``probs`` (2, K), ``edges`` (2, K + 1) and
-        the decoded ``prediction`` (2,).
+        Args:
+            inputs: The normalised squares, of shape (N, 3, S, S).
+            data_samples: The batched fields that ``SquareView`` packs. The losses need ``labels``.
+            mode: ``'tensor'``, ``'loss'`` or ``'predict'``.
+
+        Returns:
+            The logits (N, 2, K) for ``'tensor'``, and a dict of losses for ``'loss'``. For
+            ``'predict'``, a dict for each image with its ``data_samples``, ``probs`` (2, K),
+            ``edges`` (2, K + 1) and the decoded ``prediction`` (2,).
         """
         logits = self.head(self.backbone(inputs))
         if mode == 'tensor':
@@ -157,10 +193,14 @@ class HorizonEstimator(BaseModel):
         if edges.isnan().any():
             raise InputError('the quantile bins were never fitted: train with FitBinsHook')
         values = [
-            rbc.decode(*pair, self.head.decoding, validate_args=False)
-            for pair in zip(probs.unbind(1), edges, strict=True)
+            rbc.decode(probs[:, position], edges[position], self.head.decoding, validate_args=False)
+            for position in range(len(PARAMETERS))
         ]
         fields.update(probs=probs, prediction=torch.stack(values, 1))
-        fields = {key: v.cpu() if isinstance(v, Tensor) else v for key, v in fields.items()}
-        rows = zip(*fields.values(), strict=True)
-        return [dict(zip(fields, row, strict=True), edges=edges) for row in rows]
+        samples = [{'edges': edges} for _ in range(len(probs))]
+        for key, batch in fields.items():
+            if isinstance(batch, Tensor):
+                batch = batch.cpu()
+            for sample, value in zip(samples, batch, strict=True):
+                sample[key] = value
+        return samples

@@ -11,20 +11,24 @@ import numpy as np
 
 from mmseg_hyp.tasks.horizon.geometry import line_through
 
-#: In pixels. It covers rounding, and counting from pixel corners, from centres or from 1.
+#: The tolerance in pixels. It covers rounding, and coordinates that start at a pixel's corner, at
+#: its centre or at 1.
 _MARGIN = 1.5
-#: The top left needs this share of the rows, and this many votes for each one for the centre.
-_LEAST_SHARE, _LEAST_RATIO = 0.2, 3
+#: At least this fraction of the rows must vote for the top left.
+_MIN_FRACTION = 0.2
+#: The top left must also get at least this many times as many votes as the centre.
+_MIN_RATIO = 3
 #: Negative x is typical of centred labels, so a file that has any needs this many votes.
-_LEAST_VOTES_WITH_NEGATIVE_X = 5
+_MIN_VOTES_WITH_NEGATIVE_X = 5
 
 
 def looks_top_left(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int]]) -> bool:
-    """Whether labels fit their images clearly better when counted from the top left.
+    """Return whether labels fit their images clearly better when measured from the top left.
 
     Args:
-        points: For each image, (2, 2): the x and y of two points on its horizon.
-        shapes: Each image's height and width.
+        points: For each image, the x and y of two points on its horizon, in pixels and of shape (2,
+            2).
+        shapes: The height and width of each image.
 
     Example:
         >>> looks_top_left([np.array([[0, 200], [639, 210]])], [(480, 640)])
@@ -38,31 +42,31 @@ def looks_top_left(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int
         if np.isfinite(pair).all() and (pair[0] != pair[1]).any()
     )
     has_negative_x = any((pair[:, 0] < -_MARGIN).any() for pair in points)
-    least = _LEAST_VOTES_WITH_NEGATIVE_X if has_negative_x else 1
-    needed = max(least, _LEAST_SHARE * votes.total(), _LEAST_RATIO * votes['centre'])
+    min_votes = _MIN_VOTES_WITH_NEGATIVE_X if has_negative_x else 1
+    needed = max(min_votes, _MIN_FRACTION * votes.total(), _MIN_RATIO * votes['centre'])
     return votes['top-left'] >= needed
 
 
 def _vote(points: np.ndarray, height: int, width: int) -> str | None:
     """Return the origin that one row suggests, trying the strongest evidence first."""
-    half = np.array([width, height]) / 2
-    from_middle = points - half  # if the points count from the top left
+    half_size = np.array([width, height]) / 2
+    from_middle = points - half_size  # if the points count from the top left
     x = points[:, 0]
     if abs(from_middle[:, 0].mean()) <= _MARGIN:
         return 'top-left'  # for example, the points are on the left and right borders
-    if x.min() < -_MARGIN and np.abs(x).max() <= half[0] + _MARGIN:
+    if x.min() < -_MARGIN and np.abs(x).max() <= half_size[0] + _MARGIN:
         return 'centre'
     for fits in (_line_crosses_image, _points_are_in_image):
-        fits_centre, fits_top_left = fits(points, half), fits(from_middle, half)
+        fits_centre, fits_top_left = fits(points, half_size), fits(from_middle, half_size)
         if fits_centre != fits_top_left:
             return 'centre' if fits_centre else 'top-left'
     return None
 
 
-def _line_crosses_image(centred: np.ndarray, half: np.ndarray) -> bool:
+def _line_crosses_image(centred: np.ndarray, half_size: np.ndarray) -> bool:
     line = np.abs(line_through(centred[0], centred[1]))
-    return bool(line[2] <= line[:2] @ half)
+    return bool(line[2] <= line[:2] @ half_size)
 
 
-def _points_are_in_image(centred: np.ndarray, half: np.ndarray) -> bool:
-    return bool((np.abs(centred) <= half + _MARGIN).all())
+def _points_are_in_image(centred: np.ndarray, half_size: np.ndarray) -> bool:
+    return bool((np.abs(centred) <= half_size + _MARGIN).all())

@@ -20,15 +20,23 @@ from mmseg_hyp.tasks.horizon.centre_square import AVERAGING_PERCENT, centre_squa
 from mmseg_hyp.tasks.horizon.geometry import to_parameters, to_pixels
 from mmseg_hyp.utils.reading import open_image, reading
 
-#: Labels per image. Samples with fewer are padded with NaN, so that they form a batch.
-_MOST_LINES = 2
+#: The number of labels per image. Samples with fewer are padded with NaN, so that they can be
+#: batched.
+_MAX_LINES = 2
 
 
 def read_photo(path: Path, short_side: int) -> tuple[np.ndarray, tuple[int, int]]:
-    """Return RGB pixels, reduced to ``short_side`` if larger, and the stored height and width.
+    """Read a photo, and downscale it if it is large.
 
-    A JPEG is decoded straight at a reduced size. EXIF rotation is not applied: HLW's labels are
-    in the pixels as stored.
+    A JPEG is decoded directly at a reduced size. The EXIF rotation is not applied, because the
+    labels of HLW refer to the pixels as they are stored.
+
+    Args:
+        path: The image file.
+        short_side: The largest short side of the result, in pixels.
+
+    Returns:
+        The RGB pixels (h, w, 3), and the original height and width.
     """
     with reading(path), open_image(path) as photo:
         width, height = photo.size
@@ -43,23 +51,27 @@ def read_photo(path: Path, short_side: int) -> tuple[np.ndarray, tuple[int, int]
 
 @TRANSFORMS.register_module()
 class SquareView:
-    """Cuts a square from the image, moves the lines with it, and packs both for the model.
+    """Crop a square from the image, transform the lines with it, and pack both for the model.
 
-    By default the square is the largest centred one. Beyond the image lies its mean colour.
+    By default the square is the largest centred one. Any part of it that lies outside the image is
+    filled with the image's mean colour.
 
     Args:
         size: The side of the result, in pixels.
-        smallest: The side is drawn between this share of the image's short side, and all of it.
-        flip: The probability of mirroring left and right.
-        rotate: The largest turn either way, in degrees.
-        shift: The largest shift along each axis, as a share of the short side.
+        smallest: The side of the crop is sampled between this fraction of the image's short side
+            and the whole short side.
+        flip: The probability of a horizontal flip.
+        rotate: The largest rotation in either direction, in degrees.
+        shift: The largest shift along each axis, as a fraction of the short side.
     """
 
     def __init__(
         self, size: int, smallest: float = 1, flip: float = 0, rotate: float = 0, shift: float = 0
     ) -> None:
         if size < 1 or not 0 < smallest <= 1:
-            raise InputError(f'need size > 0 and 0 < smallest <= 1, got {size} and {smallest}')
+            raise InputError(
+                f'SquareView needs size > 0 and 0 < smallest <= 1, got {size} and {smallest}'
+            )
         self.size, self.smallest, self.flip = size, smallest, flip
         self.rotate, self.shift = rotate, shift
         self._from_pixels = np.diag([1 / size, 1 / size, 1]) @ np.linalg.inv(to_pixels(size, size))
@@ -70,25 +82,37 @@ class SquareView:
         return self.smallest < 1 or any((self.flip, self.rotate, self.shift))
 
     def draw(self, shape: tuple[int, int], random: Any = np.random) -> np.ndarray:
-        """Return a view: the matrix from the square, whose side is 1, to the image's pixels."""
-        zoom, mirror, turn, across, up = random.random(5)
-        short = min(shape)
-        side = short * (self.smallest + (1 - self.smallest) * zoom)
-        angle = math.radians(self.rotate * (2 * turn - 1))
+        """Sample the position of the square in an image.
+
+        Args:
+            shape: The image's height and width.
+            random: The source of random numbers. The default is NumPy's global one.
+
+        Returns:
+            The 3 x 3 matrix that maps coordinates in the square, whose side is 1, to coordinates in
+            the image, in pixels. Both have their origin at the centre.
+        """
+        zoom, mirror, rotation, shift_x, shift_y = random.random(5)
+        short_side = min(shape)
+        side = short_side * (self.smallest + (1 - self.smallest) * zoom)
+        angle = math.radians(self.rotate * (2 * rotation - 1))
         cos, sin = side * math.cos(angle), side * math.sin(angle)
-        sign, reach = -1 if mirror < self.flip else 1, self.shift * short
+        sign = -1 if mirror < self.flip else 1
+        max_shift = self.shift * short_side
         return np.array(
             [
-                [sign * cos, -sin, reach * (2 * across - 1)],
-                [sign * sin, cos, reach * (2 * up - 1)],
+                [sign * cos, -sin, max_shift * (2 * shift_x - 1)],
+                [sign * sin, cos, max_shift * (2 * shift_y - 1)],
                 [0, 0, 1],
             ]
         )
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        pixels, (height, width) = results['img'], results['ori_shape']
+        """Transform a sample into ``inputs`` (3, size, size) and ``data_samples``."""
+        pixels = results['img']
+        height, width = results['ori_shape']
         view = self.draw((height, width))
-        # Interpolation skips pixels when it shrinks by much, so averaging does that part first.
+        # Interpolation skips pixels when it downscales a lot, so large images are averaged first.
         scale = self.size / math.hypot(*view[0, :2])
         if scale * width < AVERAGING_PERCENT / 100 * pixels.shape[1]:
             size = (round(scale * width), round(scale * height))
@@ -119,7 +143,7 @@ class SquareView:
     def _pack(
         self, square: torch.Tensor, view: np.ndarray, results: dict[str, Any]
     ) -> dict[str, Any]:
-        labels = np.full((_MOST_LINES, 2), np.nan)
+        labels = np.full((_MAX_LINES, 2), np.nan)
         labels[: len(results['lines'])] = to_parameters(results['lines'] @ view)
         return {
             'inputs': square,
