@@ -1,4 +1,4 @@
-"""Scene Flow, KITTI, Middlebury and generated planes, and the one step of their pipeline."""
+"""Stereo datasets (Scene Flow, KITTI, Middlebury, generated planes) and their pipeline step."""
 
 import logging
 import math
@@ -27,9 +27,11 @@ _KITTI_TRAINING_PAIRS = 160
 
 @TRANSFORMS.register_module()
 class PackPair:
-    """Packs a pair for the model: whole, or a random crop of ``crop_size`` (height, width).
+    """Pack a stereo pair for the model, and optionally take a random crop of it.
 
-    A pair that is smaller than the crop is padded with black, whose disparity is unknown.
+    Args:
+        crop_size: The height and width of the crop, in pixels. By default the whole pair is used. A
+            smaller pair is padded with black pixels of unknown disparity.
     """
 
     def __init__(self, crop_size: Sequence[int] | None = None) -> None:
@@ -38,12 +40,14 @@ class PackPair:
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
         views, truth = results['views'], results['truth']
         if self.crop_size:
-            sides = list(zip(truth.shape, self.crop_size, strict=True))
-            starts = [np.random.randint(max(side - crop, 0) + 1) for side, crop in sides]
-            rows, columns = map(slice, starts, np.add(starts, self.crop_size))
-            gaps = [(0, max(crop - side, 0)) for side, crop in sides]
-            views = np.pad(views[:, rows, columns], [(0, 0), *gaps, (0, 0)])
-            truth = np.pad(truth[rows, columns], gaps, constant_values=np.nan)
+            height, width = truth.shape
+            crop_height, crop_width = self.crop_size
+            top = np.random.randint(max(height - crop_height, 0) + 1)
+            left = np.random.randint(max(width - crop_width, 0) + 1)
+            rows, columns = slice(top, top + crop_height), slice(left, left + crop_width)
+            padding = [(0, max(crop_height - height, 0)), (0, max(crop_width - width, 0))]
+            views = np.pad(views[:, rows, columns], [(0, 0), *padding, (0, 0)])
+            truth = np.pad(truth[rows, columns], padding, constant_values=np.nan)
         return {
             'inputs': torch.from_numpy(views).permute(0, 3, 1, 2),
             'data_samples': {'truth': torch.from_numpy(truth), 'img_path': results['img_path']},
@@ -51,13 +55,15 @@ class PackPair:
 
 
 class StereoDataset(BaseDataset):
-    """Pairs as their archives unpack. A subclass says how to find them.
+    """The base class of stereo datasets, which are read as their archives unpack.
+
+    A subclass implements :meth:`find_pairs`.
 
     Args:
         data_root: The folder that the archives were unpacked in.
-        split: One of ``splits``; by default the first.
+        split: One of ``splits``. The default is the first.
         subset: One of ``subsets``.
-        **settings: ``BaseDataset``'s arguments, such as ``pipeline``.
+        **settings: Arguments of ``BaseDataset``, such as ``pipeline``.
     """
 
     splits: ClassVar[tuple[str, ...]]
@@ -74,8 +80,10 @@ class StereoDataset(BaseDataset):
         subset: str | None = None,
         **settings: Any,
     ) -> None:
-        self.root, self.split = Path(data_root).expanduser(), split or self.splits[0]
-        self.subset, self.layout = subset, ' '.join([type(self).__name__, subset or '']).strip()
+        self.root = Path(data_root).expanduser()
+        self.split = split or self.splits[0]
+        self.subset = subset
+        self.layout = f'{type(self).__name__} {subset}' if subset else type(self).__name__
         for kind, given, known in (('split', split, self.splits), ('subset', subset, self.subsets)):
             if given and given not in known:
                 raise InputError(
@@ -85,6 +93,7 @@ class StereoDataset(BaseDataset):
         super().__init__(**settings)
 
     def find_pairs(self) -> list[Pair]:
+        """List the pairs of the chosen split and subset, including those without disparities."""
         raise NotImplementedError
 
     def load_data_list(self) -> list[dict[str, Any]]:
@@ -93,17 +102,21 @@ class StereoDataset(BaseDataset):
         pairs = self.find_pairs()
         usable = [pair for pair in pairs if pair.disparity]
         if not usable:
+            hint = self._suggest_other_dataset() or f'Expected: {self.expected}'
             raise InputError(
                 f'{self.root} has no pairs of {self.layout} with their disparities, in the split '
-                f'{self.split!r}. {self._other_content() or f"Expected: {self.expected}"}'
+                f'{self.split!r}. {hint}'
             )
-        if lacking := [str(pair.left) for pair in pairs if not pair.disparity]:
-            _LOGGER.warning(f'{self.root}: left out, for want of disparities: {some(lacking)}')
+        if unlabelled := [str(pair.left) for pair in pairs if not pair.disparity]:
+            _LOGGER.warning(
+                f'{self.root}: these pairs are left out, because they have no disparities: '
+                f'{some(unlabelled)}'
+            )
         self.description = {
             'folder': str(self.root),
             'split': self.split,
             'layout': self.layout,
-            'left_out': {'pairs_without_usable_disparities': len(lacking)},
+            'left_out': {'pairs_without_usable_disparities': len(unlabelled)},
         }
         self._metainfo['name_depth'] = unique_depth([str(pair.left) for pair in usable])
         return [
@@ -111,7 +124,8 @@ class StereoDataset(BaseDataset):
             for pair in usable
         ]
 
-    def _other_content(self) -> str | None:
+    def _suggest_other_dataset(self) -> str | None:
+        """Return a hint for an error message if the folder holds another dataset or split."""
         found = {f'kitti{year}:all': layouts.kitti_pairs(self.root, year) for year in layouts.KITTI}
         for split in SceneFlow.splits:
             passes = layouts.scene_flow_pairs(self.root, split == 'test').values()
@@ -120,7 +134,7 @@ class StereoDataset(BaseDataset):
         return f'It holds {" and ".join(names)}: name that, or another folder' if names else None
 
     def load_pair(self, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """Both views as RGB (2, H, W, 3), and the disparities (H, W)."""
+        """Load both RGB views (2, H, W, 3) and the left view's disparities (H, W) in pixels."""
         pair = info['pair']
         check_sizes(pair.left, pair.right, pair.disparity)
         views = np.stack(
@@ -129,14 +143,21 @@ class StereoDataset(BaseDataset):
         return views, read_disparity(pair.disparity, pair.scale)
 
     def prepare_data(self, idx: int) -> Any:
+        """Load a pair, set its invalid disparities to NaN, and pass it through the pipeline."""
         info = self.get_data_info(idx)
         info['views'], truth = self.load_pair(info)
         info['truth'] = np.where((truth > 0) & (truth < self.limit), truth, np.float32('nan'))
         return self.pipeline(info)
 
     def faults(self, indices: range) -> Iterator[str]:
-        """What the files' headers show to be wrong: Scene Flow is too large to read twice."""
-        for pair in filter(None, (self.get_data_info(index).get('pair') for index in indices)):
+        """Yield a message for each pair in ``indices`` whose files are missing or invalid.
+
+        Only the headers are checked, because Scene Flow is too large to read twice.
+        """
+        for index in indices:
+            pair = self.get_data_info(index).get('pair')
+            if pair is None:  # a generated pair has no files
+                continue
             try:
                 check_sizes(pair.left, pair.right, pair.disparity)
             except (InputError, FileNotFoundError) as error:
@@ -144,12 +165,16 @@ class StereoDataset(BaseDataset):
 
 
 class SceneFlow(StereoDataset):
-    """``test`` is FlyingThings3D's; ``train`` is its other part, with Monkaa and Driving.
+    """The Scene Flow dataset.
 
-    The subset is the pass: by default ``clean``, or ``final`` if only that is there.
+    The ``test`` split is that of FlyingThings3D. The ``train`` split is the rest of FlyingThings3D,
+    with Monkaa and Driving. The subset is the rendering pass. Its default is ``clean``, or
+    ``final`` if only that pass is present.
     """
 
-    splits, subsets, limit = ('test', 'train'), ('clean', 'final'), 192
+    splits = ('test', 'train')
+    subsets = ('clean', 'final')
+    limit = 192
     has_training_split = True
     expected = 'frames_cleanpass/ or frames_finalpass/, and disparity/, each with .../left/ below'
 
@@ -161,34 +186,46 @@ class SceneFlow(StereoDataset):
 
 
 class KITTI2015(StereoDataset):
-    """``train`` is the first 160 pairs and ``val`` the rest. ``noc`` leaves out occluded pixels."""
+    """The KITTI 2015 stereo dataset.
 
-    splits, subsets, year = ('all', 'train', 'val'), ('noc',), 2015
+    The ``train`` split is the first 160 pairs, and ``val`` is the rest. The subset ``noc`` leaves
+    out occluded pixels.
+    """
+
+    splits = ('all', 'train', 'val')
+    subsets = ('noc',)
+    year = 2015
     expected = 'training/image_2, image_3 and disp_occ_0 (or disp_noc_0), from data_scene_flow.zip'
 
     def find_pairs(self) -> list[Pair]:
-        return [
-            pair
-            for pair in layouts.kitti_pairs(self.root, self.year, occluded=not self.subset)
-            if self.split in ('all', 'train' if _number(pair) < _KITTI_TRAINING_PAIRS else 'val')
-        ]
+        pairs = layouts.kitti_pairs(self.root, self.year, occluded=not self.subset)
+        if self.split == 'train':
+            return [pair for pair in pairs if _frame_number(pair) < _KITTI_TRAINING_PAIRS]
+        if self.split == 'val':
+            return [pair for pair in pairs if _frame_number(pair) >= _KITTI_TRAINING_PAIRS]
+        return pairs
 
 
-def _number(pair: Pair) -> int:
+def _frame_number(pair: Pair) -> int:
     return int(pair.left.name.partition('_')[0])
 
 
 class KITTI2012(KITTI2015):
-    """As :class:`KITTI2015`."""
+    """The KITTI 2012 stereo dataset, with the same splits and subsets as :class:`KITTI2015`."""
 
     year = 2012
     expected = 'training/colored_0, colored_1 and disp_occ (or disp_noc), from data_stereo_flow.zip'
 
 
 class Middlebury(StereoDataset):
-    """The subset is the size, which also gives the older scenes' 8-bit files their scale."""
+    """The Middlebury stereo datasets.
 
-    splits, subsets = ('all',), tuple(layouts.MIDDLEBURY_SCALES)
+    The subset is the image size. It also determines the scale of the older scenes' 8-bit disparity
+    files.
+    """
+
+    splits = ('all',)
+    subsets = tuple(layouts.MIDDLEBURY_SCALES)
     expected = 'a folder for each scene, with im0.png, im1.png and disp0GT.pfm'
 
     def find_pairs(self) -> list[Pair]:
@@ -205,13 +242,16 @@ class Middlebury(StereoDataset):
 
 
 class Planes(StereoDataset):
-    """Generated scenes with occlusion edges, drawn anew from a seed. Each split has its own.
+    """Synthetic scenes with occlusion edges, which are generated from a seed when they are loaded.
+
+    Each split has different scenes.
 
     Args:
-        size: Height and width.
-        max_disparity: In pixels.
-        count: The number of pairs: by default 100,000 to train on, else 100.
-        **settings: As for the other datasets; no folder is read.
+        size: The height and width, in pixels.
+        max_disparity: The largest disparity, in pixels.
+        count: The number of pairs. The default is 100,000 for training, and 100 for the other
+            splits.
+        **settings: Arguments of :class:`StereoDataset`. No folder is read.
     """
 
     splits = ('test', 'train', 'val')
@@ -231,10 +271,11 @@ class Planes(StereoDataset):
     def load_data_list(self) -> list[dict[str, Any]]:
         height, width = self.shape
         self.description = {'split': self.split, 'layout': f'generated, {width}x{height}'}
-        recipe = (self.splits.index(self.split), *self.shape, int(self.max_disparity))
+        split_seed = (self.splits.index(self.split), *self.shape, int(self.max_disparity))
+        default_count = 100_000 if self.split == 'train' else 100
         return [
-            {'img_path': f'planes_{self.split}_{index:05}', 'seed': (*recipe, index)}
-            for index in range(self.count or (100_000 if self.split == 'train' else 100))
+            {'img_path': f'planes_{self.split}_{index:05}', 'seed': (*split_seed, index)}
+            for index in range(self.count or default_count)
         ]
 
     def load_pair(self, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -243,6 +284,6 @@ class Planes(StereoDataset):
 
 #: Each dataset, by its name on the command line.
 BY_NAME: dict[str, type[StereoDataset]] = {
-    kind.__name__.lower(): DATASETS.register_module(module=kind)
-    for kind in (SceneFlow, KITTI2012, KITTI2015, Middlebury, Planes)
+    dataset.__name__.lower(): DATASETS.register_module(module=dataset)
+    for dataset in (SceneFlow, KITTI2012, KITTI2015, Middlebury, Planes)
 }

@@ -1,6 +1,6 @@
-"""Every pixel's distribution over disparities, made a band of rows at a time.
+"""The distribution over disparities of every pixel, computed in chunks of rows to save memory.
 
-Shapes: K bins, h x w coarse pixels, H x W final ones.
+Shapes: K bins, H x W pixels.
 """
 
 from dataclasses import dataclass
@@ -15,16 +15,33 @@ from mmseg_hyp.rbc.distributions import UNCERTAINTIES
 
 
 def read_bins(scores: Tensor, offsets: Tensor, normalisation: str) -> tuple[Tensor, Tensor]:
-    """From scores and raw offsets (K, ...) to probabilities and positions in bins, (..., K)."""
-    middles = torch.arange(len(scores), device=scores.device) + 0.5
+    """Convert the raw outputs of the head to a distribution.
+
+    Args:
+        scores: The logits of the bins, of shape (K, ...).
+        offsets: The raw offsets, of shape (K, ...).
+        normalisation: ``'softplus'`` or ``'softmax'``.
+
+    Returns:
+        The probabilities and their positions, each of shape (..., K). Positions are measured in
+        bins, and that of bin k lies between k and k + 1.
+    """
+    centres = torch.arange(len(scores), device=scores.device) + 0.5
     shifts = torch.nn.functional.hardtanh(offsets.movedim(0, -1).tanh(), -2 / 3, 2 / 3)
     probs = rbc.normalise(scores.movedim(0, -1), normalisation, validate_args=False)
-    return probs, middles.add(shifts, alpha=0.75)
+    return probs, centres.add(shifts, alpha=0.75)
 
 
 @dataclass(frozen=True)
 class DisparityDistributions:
-    """One pair's prediction. ``scores`` and ``offsets`` are (K, H, W), before any nonlinearity."""
+    """The predicted distributions of one stereo pair.
+
+    Attributes:
+        scores: The logits, of shape (K, H, W), which are resized on demand.
+        offsets: The offsets before any nonlinearity, in the same form.
+        normalisation: ``'softplus'`` or ``'softmax'``.
+        bin_width: The width of a bin, in pixels.
+    """
 
     scores: Resized
     offsets: Resized
@@ -32,13 +49,13 @@ class DisparityDistributions:
     bin_width: float
 
     def chunk(self, rows: slice) -> tuple[Tensor, Tensor]:
-        """Probabilities, and their disparities in pixels: each (rows, W, K)."""
-        bands = (self.scores.chunk(rows), self.offsets.chunk(rows))
-        probs, positions = read_bins(*bands, self.normalisation)
+        """Return the probabilities and disparities in pixels of some rows, each (rows, W, K)."""
+        scores, offsets = self.scores.chunk(rows), self.offsets.chunk(rows)
+        probs, positions = read_bins(scores, offsets, self.normalisation)
         return probs, positions * self.bin_width
 
     def at(self, x: int, y: int) -> tuple[Tensor, Tensor]:
-        """The probabilities and disparities, each (K,), of the pixel in column x and row y."""
+        """Return the probabilities (K,) and disparities (K,) of the pixel in column x and row y."""
         _, height, width = self.scores.shape
         if not (0 <= x < width and 0 <= y < height):
             raise InputError(f'the pixel {x},{y} is outside the image, which is {width}x{height}')
@@ -47,14 +64,19 @@ class DisparityDistributions:
 
     @torch.no_grad()
     def maps(self) -> dict[str, Tensor]:
-        """``disparity``, which is the mode plus its offset, and each uncertainty: all (H, W)."""
-        bands = []
+        """Compute the disparity map and the uncertainty maps.
+
+        Returns:
+            Maps of shape (H, W): one for each uncertainty measure, and ``disparity``, which is the
+            most probable bin plus its offset, in pixels.
+        """
+        chunks = []
         for rows in self.scores.row_slices():
             probs, positions = self.chunk(rows)
             mode = positions.gather(2, probs.argmax(2, keepdim=True)).squeeze(2)
             measures = [measure(probs, validate_args=False) for measure in UNCERTAINTIES.values()]
-            bands.append(torch.stack([mode, *measures]))
-        maps = torch.cat(bands, 1)
+            chunks.append(torch.stack([mode, *measures]))
+        maps = torch.cat(chunks, 1)
         if not maps.isfinite().all():
             raise InputError('the model gave NaN or infinite scores')
         return dict(zip(['disparity', *UNCERTAINTIES], maps, strict=True))

@@ -1,4 +1,7 @@
-"""What a picture of one pair shows."""
+"""The data that the picture of one stereo pair shows.
+
+Shapes: K bins, H x W pixels.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +16,14 @@ _QUANTILES = (0.25, 0.9, 0.99)
 
 @dataclass(frozen=True)
 class Probe:
-    """One pixel's probabilities (K,), and the disparity at which each lies."""
+    """The predicted distribution of one pixel.
+
+    Attributes:
+        x: The pixel's column.
+        y: The pixel's row.
+        probs: The probability of each bin, of shape (K,).
+        positions: The disparity of each bin in pixels, of shape (K,).
+    """
 
     x: int
     y: int
@@ -23,7 +33,16 @@ class Probe:
 
 @dataclass(frozen=True)
 class StereoExample:
-    """The left image (H, W, 3), maps (H, W), and some pixels. ``truth`` is NaN where unknown."""
+    """The prediction for one pair, as NumPy arrays.
+
+    Attributes:
+        path: The path of the left image.
+        left: The left RGB image, of shape (H, W, 3).
+        truth: The true disparities in pixels, of shape (H, W), with NaN where they are unknown.
+        disparity: The predicted disparities in pixels, of shape (H, W).
+        entropy: The entropy of each pixel in nats, of shape (H, W).
+        probes: The distributions of a few pixels.
+    """
 
     path: str
     left: np.ndarray
@@ -39,20 +58,33 @@ class StereoExample:
         maps: Mapping[str, Tensor],
         pixels: Sequence[Sequence[int]] = (),
     ) -> 'StereoExample':
-        """``sample`` is one of a model's predictions, with its ``maps``. Pixels are (x, y)."""
-        disparity, entropy, variance = (
-            maps[key].cpu().numpy() for key in ('disparity', 'entropy', 'variance')
-        )
+        """Build an example from a prediction.
+
+        Args:
+            sample: One of the dicts that ``StereoEstimator`` predicts.
+            maps: The result of ``sample['distributions'].maps()``.
+            pixels: The (x, y) of the pixels whose distributions to keep. By default, three pixels
+                of increasing variance are chosen.
+        """
+        disparity = maps['disparity'].cpu().numpy()
+        entropy = maps['entropy'].cpu().numpy()
         truth = sample['truth'].cpu().numpy() if 'truth' in sample else disparity * np.nan
         if not pixels:
-            known = np.isfinite(truth)
-            rows, columns = np.nonzero(known if known.any() else ~known)
-            ranked = variance[rows, columns].argsort()
-            chosen = [ranked[int(share * len(ranked))] for share in _QUANTILES]
-            pixels = [(int(columns[index]), int(rows[index])) for index in chosen]
-        probes = [
-            Probe(x, y, *(part.cpu().numpy() for part in sample['distributions'].at(x, y)))
-            for x, y in pixels
-        ]
+            pixels = _choose_pixels(maps['variance'].cpu().numpy(), truth)
+        probes = []
+        for x, y in pixels:
+            probs, positions = sample['distributions'].at(x, y)
+            probes.append(Probe(x, y, probs.cpu().numpy(), positions.cpu().numpy()))
         left = sample['left'].permute(1, 2, 0).cpu().numpy()
         return cls(sample.get('img_path', ''), left, truth, disparity, entropy, probes)
+
+
+def _choose_pixels(variance: np.ndarray, truth: np.ndarray) -> list[tuple[int, int]]:
+    """Return the (x, y) at each quantile of the variance, among labelled pixels if any exist."""
+    candidates = np.isfinite(truth)
+    if not candidates.any():
+        candidates = np.ones_like(candidates)
+    rows, columns = np.nonzero(candidates)
+    order = variance[rows, columns].argsort()
+    chosen = [order[int(quantile * len(order))] for quantile in _QUANTILES]
+    return [(int(columns[index]), int(rows[index])) for index in chosen]

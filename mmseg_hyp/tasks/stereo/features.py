@@ -1,4 +1,4 @@
-"""PSMNet's feature extractor. Its parts have the names that the released weights use."""
+"""PSMNet's feature extractor. The submodules are named as in the released weights."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,10 @@ _WINDOWS = {'branch4': 8, 'branch3': 16, 'branch2': 32, 'branch1': 64}
 
 @MODELS.register_module()
 class PSMFeatures(nn.Module):
-    """Images (N, 3, H, W) to features (N, channels, H / 4, W / 4).
+    """Extract features with a residual network and spatial pyramid pooling.
 
     Args:
-        channels: Of the result. Every layer's width is in proportion.
+        channels: The number of output channels. The width of every layer is proportional to it.
         blocks: The number of residual blocks in each of the four stages.
     """
 
@@ -35,11 +35,15 @@ class PSMFeatures(nn.Module):
         self.lastconv = nn.Sequential(*rectified(conv_bn(2, 10 * c, 4 * c)), conv(2, 4 * c, c, 1))
 
     def forward(self, images: Tensor) -> Tensor:
+        """Map normalised images (N, 3, H, W) to features (N, channels, H / 4, W / 4)."""
         shallow = self.layer2(self.layer1(self.firstconv(images)))
         deep = self.layer4(self.layer3(shallow))
-        pooled = (self.get_submodule(name)(deep) for name in _WINDOWS)
-        context = (functional.interpolate(part, deep.shape[2:], mode='bilinear') for part in pooled)
-        return self.lastconv(torch.cat([shallow, deep, *(c.to(deep.dtype) for c in context)], 1))
+        features = [shallow, deep]
+        for name in _WINDOWS:
+            pooled = self.get_submodule(name)(deep)
+            context = functional.interpolate(pooled, deep.shape[2:], mode='bilinear')
+            features.append(context.to(deep.dtype))
+        return self.lastconv(torch.cat(features, 1))
 
 
 class _Pool(nn.Module):
@@ -53,13 +57,13 @@ class _Pool(nn.Module):
         return functional.avg_pool2d(features, [min(self.side, n) for n in features.shape[2:]])
 
 
-class _Block(nn.Module):
+class _ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, dilation: int) -> None:
         super().__init__()
         self.conv1 = rectified(conv_bn(2, inputs, outputs, 3, stride, dilation))
         self.conv2 = conv_bn(2, outputs, outputs, dilation=dilation)
-        same = inputs == outputs and stride == 1
-        self.downsample = nn.Identity() if same else conv_bn(2, inputs, outputs, 1, stride)
+        keeps_shape = inputs == outputs and stride == 1
+        self.downsample = nn.Identity() if keeps_shape else conv_bn(2, inputs, outputs, 1, stride)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.conv2(self.conv1(features)).add_(self.downsample(features))
@@ -68,5 +72,8 @@ class _Block(nn.Module):
 def _stage(
     blocks: int, inputs: int, outputs: int, stride: int = 1, dilation: int = 1
 ) -> nn.Sequential:
-    rest = (_Block(outputs, outputs, 1, dilation) for _ in range(blocks - 1))
-    return nn.Sequential(_Block(inputs, outputs, stride, dilation), *rest)
+    """Build a sequence of residual blocks, of which the first changes the shape."""
+    layers = [_ResidualBlock(inputs, outputs, stride, dilation)]
+    for _ in range(blocks - 1):
+        layers.append(_ResidualBlock(outputs, outputs, 1, dilation))
+    return nn.Sequential(*layers)

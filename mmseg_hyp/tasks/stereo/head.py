@@ -1,4 +1,4 @@
-"""CDN's head: a score and an offset for each bin of each pixel, and their losses.
+"""The head of CDN (Continuous Disparity Network), and its losses.
 
 Shapes: N pairs, C channels, D x h x w cells of a cost volume, K bins, H x W pixels.
 """
@@ -18,24 +18,32 @@ from mmseg_hyp.tasks.stereo.distributions import DisparityDistributions, read_bi
 from mmseg_hyp.tasks.stereo.layers import conv, conv_bn, rectified
 from mmseg_hyp.tasks.stereo.losses import cdf_distance, neighbourhood_target
 
-#: Scores and raw offsets, each (N, D, h, w).
+#: The scores (logits) and the raw offsets, each of shape (N, D, h, w).
 Output = tuple[Tensor, Tensor]
+
+
+def _branch(channels: int) -> nn.Sequential:
+    """Build the layers that reduce a cost volume to one channel."""
+    return nn.Sequential(*rectified(conv_bn(3, channels, channels)), conv(3, channels, 1))
 
 
 @MODELS.register_module()
 class DisparityHead(nn.Module):
-    """Fits any cost volumes (N, C, D, h, w) whose depth spans 0 to ``max_disparity``.
+    """Predict a score and an offset for each disparity bin of each pixel.
+
+    The head accepts any cost volumes (N, C, D, h, w) whose depth spans 0 to ``max_disparity``.
 
     Args:
-        in_channels: C.
-        max_disparity: In pixels. Labels from this value up train nothing.
-        bin_width: In pixels.
-        output_weights: The loss weight of each volume. Each adds to the output of the one before,
-            and the last predicts.
-        normalisation: ``'softplus'`` or ``'softmax'``.
-        loss: ``'w1'`` or ``'cramer'``, in pixels.
-        hinge: For ``'w1'``; 0 gives plain W1.
-        neighbourhood: The odd side k of the multimodal target; 1 gives the pixel's own disparity.
+        in_channels: The number of channels C.
+        max_disparity: The end of the last bin, in pixels. Labels from this value up are ignored.
+        bin_width: The width of a bin, in pixels.
+        output_weights: The loss weight of each volume. The output of each volume is added to that
+            of the previous one, and the last output is the prediction.
+        normalisation: How scores become probabilities: ``'softplus'`` or ``'softmax'``.
+        loss: ``'w1'`` or ``'cramer'``. Both are measured in pixels.
+        hinge: The hinge of the ``'w1'`` loss, as a probability. 0 gives the plain W1 distance.
+        neighbourhood: The odd side k of the window that forms a pixel's multimodal target. With 1,
+            the target is the disparity of the pixel alone.
     """
 
     def __init__(
@@ -60,83 +68,93 @@ class DisparityHead(nn.Module):
             raise InputError(f'bins of {bin_width} px do not divide max_disparity={max_disparity}')
         self.max_disparity, self.bin_width = max_disparity, bin_width
         self.output_weights, self.normalisation = output_weights, normalisation
-        self.squared, self.hinge, self.neighbourhood = loss == 'cramer', hinge, neighbourhood
-        c = in_channels
-        self.scores, self.offsets = (
-            nn.ModuleList(
-                nn.Sequential(*rectified(conv_bn(3, c, c)), conv(3, c, 1)) for _ in output_weights
-            )
-            for _ in range(2)
-        )
+        self.squared = loss == 'cramer'
+        self.hinge, self.neighbourhood = hinge, neighbourhood
+        self.scores = nn.ModuleList(_branch(in_channels) for _ in output_weights)
+        self.offsets = nn.ModuleList(_branch(in_channels) for _ in output_weights)
 
     def forward(self, volumes: Sequence[Tensor]) -> list[Output]:
+        """Return the scores and raw offsets, each (N, D, h, w), of each volume (N, C, D, h, w)."""
         outputs: list[Output] = []
-        for volume, *branches in zip(volumes, self.scores, self.offsets, strict=True):
-            scores, offsets = (widened(branch(volume).squeeze(1)) for branch in branches)
+        for volume, score_branch, offset_branch in zip(
+            volumes, self.scores, self.offsets, strict=True
+        ):
+            scores = widened(score_branch(volume).squeeze(1))
+            offsets = widened(offset_branch(volume).squeeze(1))
             if outputs:
-                scores, offsets = scores + outputs[-1][0], offsets + outputs[-1][1]
+                previous_scores, previous_offsets = outputs[-1]
+                scores, offsets = scores + previous_scores, offsets + previous_offsets
             outputs.append((scores, offsets))
         return outputs
 
     def loss(
         self, outputs: Sequence[Output], disparities: Tensor, resize: Resize | None = None
     ) -> dict[str, Tensor]:
-        """Each output's weighted mean over the valid pixels, which is 0 if there are none.
+        """Compute the weighted loss of each output, averaged over the valid pixels.
 
         Args:
-            outputs: From ``forward``.
-            disparities: (N, H, W), in pixels.
-            resize: How the outputs reach H x W, if the images were padded.
+            outputs: The result of ``forward``.
+            disparities: The true disparities in pixels, of shape (N, H, W).
+            resize: How to resize and crop the outputs to H x W, if the images were padded.
+
+        Returns:
+            The scalars ``loss_1``, ``loss_2`` and so on. They are 0 if no pixel is valid.
         """
         resize = resize or Resize(disparities.shape[1:])
         valid = (disparities > 0) & (disparities < self.max_disparity)
         truth = disparities.where(valid, torch.nan) / self.bin_width
-        simple = self.neighbourhood == 1 and not self.squared
-        target = () if simple else neighbourhood_target(truth, self.neighbourhood)
+        has_point_target = self.neighbourhood == 1 and not self.squared
+        target = () if has_point_target else neighbourhood_target(truth, self.neighbourhood)
 
-        def cost(image: int, rows: slice, scores: Tensor, offsets: Tensor) -> Tensor:
+        def chunk_loss(image: int, rows: slice, scores: Tensor, offsets: Tensor) -> Tensor:
             probs, positions = read_bins(scores, offsets, self.normalisation)
-            if simple:
-                costs = rbc.point_wasserstein(
+            if has_point_target:
+                distances = rbc.point_wasserstein(
                     probs, positions, truth[image, rows], self.hinge, validate_args=False
                 )
-                return costs.sum()
+                return distances.sum()
             values, weights = (part[image, rows] for part in target)
             probs = rbc.apply_hinge(probs, self.hinge, validate_args=False)
-            costs = cdf_distance(probs, positions, values, weights, self.squared)
-            return (costs * valid[image, rows]).sum()
+            distances = cdf_distance(probs, positions, values, weights, self.squared)
+            return (distances * valid[image, rows]).sum()
 
         scale = self.bin_width / valid.count_nonzero().clamp_min(1)
-        return {
-            f'loss_{number}': weight * scale * chunked_sum(cost, self._in_bins(output), resize)
-            for number, (weight, output) in enumerate(
-                zip(self.output_weights, outputs, strict=True), 1
-            )
-        }
+        losses = {}
+        for number, (weight, output) in enumerate(
+            zip(self.output_weights, outputs, strict=True), 1
+        ):
+            total = chunked_sum(chunk_loss, self._resize_to_bins(output), resize)
+            losses[f'loss_{number}'] = weight * scale * total
+        return losses
 
     def predict(self, outputs: Sequence[Output], resize: Resize) -> list[DisparityDistributions]:
-        """One for each pair."""
-        settings = (self.normalisation, self.bin_width)
+        """Return the distributions of each pair, from the last output and at the resized size."""
+        batch_scores, batch_offsets = self._resize_to_bins(outputs[-1])
         return [
             DisparityDistributions(
-                Resized(scores, (resize,)), Resized(shifts, (resize,)), *settings
+                Resized(scores, (resize,)),
+                Resized(offsets, (resize,)),
+                self.normalisation,
+                self.bin_width,
             )
-            for scores, shifts in zip(*self._in_bins(outputs[-1]), strict=True)
+            for scores, offsets in zip(batch_scores, batch_offsets, strict=True)
         ]
 
-    def _in_bins(self, output: Output) -> list[Tensor]:
-        """Resize the depth alone, to (N, K, h, w) with the bins last in memory."""
-        like = output[0]
-        with torch.autocast(like.device.type, enabled=False):
-            cells = torch.eye(like.shape[1], dtype=like.dtype, device=like.device).unsqueeze(0)
+    def _resize_to_bins(self, output: Output) -> list[Tensor]:
+        """Interpolate an output along its depth to (N, K, h, w), in channels-last layout."""
+        scores = output[0]
+        with torch.autocast(scores.device.type, enabled=False):
+            identity = torch.eye(
+                scores.shape[1], dtype=scores.dtype, device=scores.device
+            ).unsqueeze(0)
             bins = self.max_disparity // self.bin_width
-            mixing = functional.interpolate(cells, bins, mode='linear').squeeze(0)
-            return [(part.movedim(1, 3) @ mixing).movedim(3, 1) for part in output]
+            interpolation = functional.interpolate(identity, bins, mode='linear').squeeze(0)
+            return [(part.movedim(1, 3) @ interpolation).movedim(3, 1) for part in output]
 
     def get_extra_state(self) -> Tensor:
-        """Record what gives the scores their meaning, for ``CheckpointGuard`` to compare."""
+        """Record the normalisation and the bins, for ``CheckpointGuard`` to compare."""
         method = NORMALISATIONS.index(self.normalisation)
         return torch.tensor([method, self.max_disparity, self.bin_width])
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Keep the configured bins: a checkpoint may start a run with others."""
+        """Keep the configured bins, so that training can start from a checkpoint with others."""

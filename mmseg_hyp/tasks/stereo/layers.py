@@ -8,7 +8,7 @@ from torch import nn
 def conv_bn(
     dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1
 ) -> nn.Sequential:
-    """A 2-D or 3-D convolution and its batch norm."""
+    """Build a :func:`conv` with the same arguments, followed by a batch norm."""
     norm = nn.BatchNorm2d if dims == 2 else nn.BatchNorm3d
     return nn.Sequential(conv(dims, inputs, outputs, kernel, stride, dilation), norm(outputs))
 
@@ -16,12 +16,27 @@ def conv_bn(
 def conv(
     dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1
 ) -> Any:
-    kind = nn.Conv2d if dims == 2 else nn.Conv3d
-    layer = kind(inputs, outputs, kernel, stride, dilation * (kernel // 2), dilation, bias=False)
+    """Build a convolution without a bias, with He initialisation.
+
+    Args:
+        dims: The number of spatial dimensions, 2 or 3.
+        inputs: The number of input channels.
+        outputs: The number of output channels.
+        kernel: The odd side of the kernel. The padding preserves the size at a stride of 1.
+        stride: The stride.
+        dilation: The dilation.
+    """
+    conv_class = nn.Conv2d if dims == 2 else nn.Conv3d
+    layer = conv_class(
+        inputs, outputs, kernel, stride, dilation * (kernel // 2), dilation, bias=False
+    )
     nn.init.kaiming_normal_(layer.weight, mode='fan_out')
     return layer
 
 
 def rectified(*layers: nn.Module) -> nn.Sequential:
-    """The layers in turn, with a ReLU after each."""
-    return nn.Sequential(*(part for layer in layers for part in (layer, nn.ReLU(inplace=True))))
+    """Chain the layers, with a ReLU after each."""
+    modules: list[nn.Module] = []
+    for layer in layers:
+        modules += [layer, nn.ReLU(inplace=True)]
+    return nn.Sequential(*modules)

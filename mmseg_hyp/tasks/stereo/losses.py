@@ -1,33 +1,41 @@
-"""Distances between a pixel's bins, each with an offset, and its neighbourhood's disparities.
+"""Multimodal disparity targets, and the distance of a predicted distribution from them.
 
-Shapes: K bins and M disparities of the target, always last.
+Shapes: N pairs, H x W pixels, K bins, and M disparities in a target. K and M are always the last
+dimension.
 """
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-#: The share of a multimodal target that lies on the pixel's own disparity.
+#: The weight that a multimodal target gives to the disparity of the centre pixel.
 CENTRE_WEIGHT = 0.8
 
 
 def neighbourhood_target(disparities: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """Each pixel's target, from disparities (N, H, W) that are NaN where unknown.
+    """Build the target of each pixel from the disparities in a window around it.
 
-    The known neighbours in a square of odd ``side`` share what the centre leaves. Without any, the
-    centre has it all, and an unknown centre has a target of zeros.
+    The centre gets ``CENTRE_WEIGHT``, and the known neighbours share the rest equally. If no
+    neighbour is known, the centre gets all the weight. If the centre is unknown, the target is all
+    zeros.
+
+    Args:
+        disparities: The true disparities, of shape (N, H, W), with NaN where they are unknown.
+        side: The odd side of the window, in pixels.
 
     Returns:
-        The target's disparities in rising order, and their weights: each (N, H, W, side²).
+        The target's disparities in ascending order, and their weights. Each has the shape (N, H, W,
+        side²).
     """
     padded = functional.pad(disparities, [side // 2] * 4, value=torch.nan)
     values = padded.unfold(1, side, 1).unfold(2, side, 1).flatten(3)
     centre = disparities.unsqueeze(3)
     known = values.isfinite() & centre.isfinite()
-    others = known.sum(3, keepdim=True) - 1
-    weights = known * ((1 - CENTRE_WEIGHT) / others.clamp_min(1)).to(values.dtype)
-    weights[..., side**2 // 2] = 0
-    weights[..., side**2 // 2] = known[..., side**2 // 2] * (1 - weights.sum(3))
+    neighbours = known.sum(3, keepdim=True) - 1
+    weights = known * ((1 - CENTRE_WEIGHT) / neighbours.clamp_min(1)).to(values.dtype)
+    centre_index = side**2 // 2
+    weights[..., centre_index] = 0
+    weights[..., centre_index] = known[..., centre_index] * (1 - weights.sum(3))
     values, order = values.where(known, centre.nan_to_num(0)).sort(3)
     return values, weights.gather(3, order)
 
@@ -35,29 +43,39 @@ def neighbourhood_target(disparities: Tensor, side: int) -> tuple[Tensor, Tensor
 def cdf_distance(
     probs: Tensor, positions: Tensor, values: Tensor, weights: Tensor, squared: bool = False
 ) -> Tensor:
-    """The integral of |P - Q| (W1) or of its square (Cramér's), in bins, for each pixel.
+    """Compute the W1 or Cramér distance between each pixel's prediction and its target.
 
-    The plain way sorts the K + M points together. But both lists are in order already, and a
-    value's bin tells its place among the positions. Summed by parts, the integral is each point's
-    position times the fall in the integrand there.
+    For the cumulative distributions P and Q, W1 is the integral of |P - Q|, and the Cramér distance
+    is the integral of its square. The usual method sorts the K + M points together. That is not
+    needed here, because both lists are already sorted, and the bin of a value gives its place among
+    the positions. After summation by parts, the integral is the sum of each point's position times
+    the decrease of the integrand at that point.
 
     Args:
-        probs: (..., K) probabilities.
-        positions: (..., K) where each bin's mass lies; that of bin k is between k and k + 1.
-        values: (..., M) in rising order, in bins.
-        weights: (..., M), which sum to 1.
-        squared: Cramér's distance, in place of W1.
+        probs: The predicted probabilities, of shape (..., K).
+        positions: The position of each probability in bins, of shape (..., K). That of bin k lies
+            between k and k + 1.
+        values: The target's disparities in bins and in ascending order, of shape (..., M).
+        weights: The target's weights, of shape (..., M), which sum to 1.
+        squared: Whether to compute the Cramér distance instead of W1.
+
+    Returns:
+        The distances in bins, of shape (...).
     """
-    size = torch.square if squared else torch.abs
-    own_bins = values.long().clamp_(0, probs.shape[-1] - 1)
-    places = own_bins + (positions.gather(-1, own_bins) <= values)  # the bins before each value
-    passed = probs.new_zeros(*probs.shape[:-1], probs.shape[-1] + 1)
-    passed = passed.scatter_add_(-1, places, weights).cumsum_(-1)[..., :-1]
+    penalty = torch.square if squared else torch.abs
+    value_bins = values.long().clamp_(0, probs.shape[-1] - 1)
+    bins_before = value_bins + (positions.gather(-1, value_bins) <= values)
+    target_cdf = probs.new_zeros(*probs.shape[:-1], probs.shape[-1] + 1)
+    target_cdf = target_cdf.scatter_add_(-1, bins_before, weights).cumsum_(-1)[..., :-1]
 
     cdf = probs.cumsum(-1)
-    after_bins = cdf - passed
-    after_values = cdf.gather(-1, (places - 1).clamp_min(0)) * (places > 0) - weights.cumsum(-1)
-    origin = values[..., -1:]  # any will do, and a near one keeps the terms from cancelling
-    at_bins = (positions - origin) * (size(after_bins - probs) - size(after_bins))
-    at_values = (values - origin) * (size(after_values + weights) - size(after_values))
+    # These are the values of P - Q just after each predicted position and each target value.
+    after_bins = cdf - target_cdf
+    after_values = cdf.gather(-1, (bins_before - 1).clamp_min(0)) * (
+        bins_before > 0
+    ) - weights.cumsum(-1)
+    # Any origin gives the same sum, but a nearby one avoids cancellation between large terms.
+    origin = values[..., -1:]
+    at_bins = (positions - origin) * (penalty(after_bins - probs) - penalty(after_bins))
+    at_values = (values - origin) * (penalty(after_values + weights) - penalty(after_values))
     return at_bins.sum(-1) + at_values.sum(-1)

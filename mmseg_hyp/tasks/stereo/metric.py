@@ -20,8 +20,11 @@ from mmseg_hyp.tasks.stereo.examples import StereoExample
 from mmseg_hyp.utils.files import output_name
 
 _CANNY_THRESHOLDS = (100, 200)
-#: Makes Canny start an edge at a step of 4 px in a disparity map.
+#: Disparities are multiplied by this gain, so that Canny starts an edge at a step of 4 px.
 _DISPARITY_GAIN = 13
+#: Gradients are clipped to this magnitude, because Canny takes them as 16-bit integers.
+_LARGEST_GRADIENT = 16000
+#: The upper end of the range in which errors are ranked, in pixels.
 _LARGEST_ERROR = 1e5
 _OUTLIERS = ('1PE', '3PE', 'D1')
 _AUSE_KEYS = {'entropy': 'AUSE', 'variance': 'AUSE_variance', 'max': 'AUSE_max'}
@@ -29,21 +32,35 @@ _AUSE_KEYS = {'entropy': 'AUSE', 'variance': 'AUSE_variance', 'max': 'AUSE_max'}
 
 @dataclass(frozen=True)
 class Errors:
-    """Some pixels' outliers, and their errors by each uncertainty and by the ``'oracle'``."""
+    """The disparity errors of a set of pixels, in a form that can be summed over pairs.
+
+    Attributes:
+        outliers: The number of outliers under 1PE, 3PE and D1, of shape (3,).
+        ranked: The errors ranked by each uncertainty measure, and by themselves as ``'oracle'``.
+    """
 
     outliers: np.ndarray
     ranked: dict[str, RankedErrors]
 
     def __add__(self, other: 'Errors') -> 'Errors':
-        ranked = {kind: own + other.ranked[kind] for kind, own in self.ranked.items()}
+        ranked = {kind: errors + other.ranked[kind] for kind, errors in self.ranked.items()}
         return Errors(self.outliers + other.outliers, ranked)
 
     @classmethod
     def of(cls, maps: Mapping[str, Tensor], truth: Tensor, where: Tensor, bins: int) -> 'Errors':
+        """Count the errors of some pixels of one pair.
+
+        Args:
+            maps: The predicted disparities and the uncertainties, each of shape (H, W).
+            truth: The true disparities in pixels, of shape (H, W).
+            where: A boolean mask of the pixels to count, of shape (H, W).
+            bins: The number of disparity bins, which bounds the uncertainties.
+        """
         chosen = where.flatten().nonzero().squeeze(1)
-        truth, values = truth.take(chosen), {key: own.take(chosen) for key, own in maps.items()}
+        truth = truth.take(chosen)
+        values = {name: full_map.take(chosen) for name, full_map in maps.items()}
         values['oracle'] = errors = (values['disparity'] - truth).abs()
-        limits = (1, 3, (0.05 * truth).clamp_min(3))
+        thresholds = (1, 3, (0.05 * truth).clamp_min(3))
         ranges = {
             'oracle': (0, _LARGEST_ERROR),
             'entropy': (0, math.log(bins)),
@@ -51,29 +68,43 @@ class Errors:
             'max': (1, bins),
         }
         return cls(
-            np.array([int((errors > limit).count_nonzero()) for limit in limits]),
-            {kind: RankedErrors.of(errors, values[kind], *ends) for kind, ends in ranges.items()},
+            np.array([int((errors > threshold).count_nonzero()) for threshold in thresholds]),
+            {
+                kind: RankedErrors.of(errors, values[kind], *bounds)
+                for kind, bounds in ranges.items()
+            },
         )
 
     def gaps(self) -> dict[str, np.ndarray]:
-        """Each uncertainty's sparsification curve, less the oracle's."""
+        """Return the sparsification curve of each uncertainty measure minus the oracle's."""
         oracle = self.ranked['oracle'].curve()
         return {kind: self.ranked[kind].curve() - oracle for kind in _AUSE_KEYS}
 
     def scores(self) -> dict[str, float]:
-        """Empty, if there are no pixels."""
-        if not (pixels := self.ranked['oracle'].samples):
+        """Compute the EPE in pixels, the outlier percentages and the AUSEs.
+
+        The result is empty if there are no pixels.
+        """
+        pixels = self.ranked['oracle'].samples
+        if not pixels:
             return {}
-        return {
-            'EPE': self.ranked['oracle'].mean,
-            **dict(zip(_OUTLIERS, (100 * self.outliers / pixels).tolist(), strict=True)),
-            **{_AUSE_KEYS[kind]: float(gap.sum()) for kind, gap in self.gaps().items()},
-        }
+        scores = {'EPE': self.ranked['oracle'].mean}
+        percentages = (100 * self.outliers / pixels).tolist()
+        scores.update(zip(_OUTLIERS, percentages, strict=True))
+        for kind, gap in self.gaps().items():
+            scores[_AUSE_KEYS[kind]] = float(gap.sum())
+        return scores
 
 
 @dataclass(frozen=True)
 class StereoCounts:
-    """What is kept of some pairs. ``unscored`` counts those without a valid pixel."""
+    """The statistics of one or more pairs.
+
+    Attributes:
+        pixels: The errors of all valid pixels.
+        edges: The errors of the valid pixels that lie on an edge.
+        unscored: The number of pairs without a valid pixel.
+    """
 
     pixels: Errors
     edges: Errors
@@ -87,17 +118,21 @@ class StereoCounts:
 
 @METRICS.register_module()
 class StereoMetric(StreamingMetric):
-    """EPE, 1PE, 3PE, D1 and three AUSEs, pooled over all pixels and, as ``edge/``, over edges.
+    """Compute the EPE, 1PE, 3PE, D1 and three AUSEs, pooled over the pixels of all pairs.
+
+    The keys that start with ``edge/`` give the same scores for the pixels on edges.
 
     Args:
         edges: Where Canny looks for edges: in the left ``'image'``, or in the true ``'disparity'``.
-        keep_worst: How many of the least accurate pairs to keep for pictures.
-        output_dir: Where to write each disparity map as a PFM file, if anywhere.
-        keep_results: Has no effect; ``test.py --out`` passes it.
-        prefix: Put before every key, as in any MMEngine metric.
+        keep_worst: The number of least accurate pairs to keep for pictures.
+        output_dir: The folder to write each disparity map to, as a PFM file. By default nothing is
+            written.
+        keep_results: Has no effect. It is accepted because ``test.py --out`` passes it.
+        prefix: The prefix of every key, as in any MMEngine metric.
 
     Attributes:
-        worst: After ``evaluate``: pairs whose score is minus their EPE, with a ``StereoExample``.
+        worst: The least accurate pairs, set by ``evaluate``. The score of each is its negative EPE,
+            and its content is a ``StereoExample``.
     """
 
     def __init__(
@@ -114,6 +149,7 @@ class StereoMetric(StreamingMetric):
         self.edges, self.output_dir = edges, output_dir
 
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
+        """Add the errors of each pair in a batch."""
         for sample in data_samples:
             self._add(sample)
 
@@ -124,29 +160,34 @@ class StereoMetric(StreamingMetric):
             path = Path(self.output_dir, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(maps['disparity'].cpu().numpy()).save(path)
-        known, bins = truth.isfinite(), sample['distributions'].scores.shape[0]
-        found = (
-            image_edges(sample['left'].permute(1, 2, 0).contiguous().cpu().numpy())
-            if self.edges == 'image'
-            else _disparity_edges(truth.cpu().numpy())
-        )
+        known = truth.isfinite()
+        bins = sample['distributions'].scores.shape[0]
+        if self.edges == 'image':
+            is_edge = image_edges(sample['left'].permute(1, 2, 0).contiguous().cpu().numpy())
+        else:
+            is_edge = _disparity_edges(truth.cpu().numpy())
         pixels = Errors.of(maps, truth, known, bins)
-        edges = Errors.of(maps, truth, known & torch.from_numpy(found).to(known), bins)
+        edges = Errors.of(maps, truth, known & torch.from_numpy(is_edge).to(known), bins)
         errors = pixels.ranked['oracle']
         self.keep(
             sample['img_path'],
-            StereoCounts(pixels, edges, int(not errors.samples)),
+            StereoCounts(pixels, edges, unscored=0 if errors.samples else 1),
             -errors.mean if errors.samples else None,
             lambda: StereoExample.of(sample, maps),
         )
 
     def compute(self, total: StereoCounts) -> dict[str, float]:
+        """Compute the scores from the statistics of all pairs."""
         if not (scores := total.pixels.scores()):
             raise InputError('no pair has a valid disparity, so there is nothing to score')
         return scores | {f'edge/{key}': value for key, value in total.edges.scores().items()}
 
     def curves(self) -> dict[str, dict[str, Any]]:
-        """After ``evaluate``: the sparsification errors, as plain lists."""
+        """Compute the sparsification errors. Call this after ``evaluate``.
+
+        Returns:
+            Each plot by its title. A plot has an ``x_label``, a list ``x`` and named ``series``.
+        """
         return {
             f'Sparsification error, {name}': {
                 'x_label': '% of pixels removed',
@@ -159,12 +200,16 @@ class StereoMetric(StreamingMetric):
 
 
 def image_edges(image: np.ndarray) -> np.ndarray:
-    """Where RGB pixels (H, W, 3) have an edge."""
+    """Return a boolean mask (H, W) of the Canny edges in an RGB image (H, W, 3)."""
     return cv2.Canny(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), *_CANNY_THRESHOLDS) > 0
 
 
 def _disparity_edges(truth: np.ndarray) -> np.ndarray:
-    """Beside an unknown pixel the slope is NaN, and counts as none."""
-    slopes = (np.nan_to_num(cv2.Sobel(_DISPARITY_GAIN * truth, -1, x, 1 - x)) for x in (1, 0))
-    across, down = (slope.clip(-16000, 16000).astype(np.int16) for slope in slopes)
-    return cv2.Canny(across, down, *_CANNY_THRESHOLDS) > 0
+    """Return a boolean mask (H, W) of the Canny edges in a disparity map (H, W)."""
+
+    def gradient(dx: int, dy: int) -> np.ndarray:
+        # Next to an unknown pixel the gradient is NaN, which counts as no edge.
+        values = np.nan_to_num(cv2.Sobel(_DISPARITY_GAIN * truth, -1, dx, dy))
+        return values.clip(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).astype(np.int16)
+
+    return cv2.Canny(gradient(1, 0), gradient(0, 1), *_CANNY_THRESHOLDS) > 0

@@ -1,4 +1,4 @@
-"""Features, cost aggregation and a head, for pairs of any size."""
+"""A stereo model made of a feature extractor, a cost aggregation and a head."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,14 +13,22 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.ops.resizing import Resize
 
 _FEATURE_STRIDE = 4
-#: The hourglasses halve the features twice more, along the shifts too.
-_MULTIPLE = 16
+#: The height, the width and the disparity range must be multiples of this, because the hourglasses
+#: halve the features twice more along all three.
+_SIZE_DIVISOR = 16
 _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
 @MODELS.register_module()
 class StereoEstimator(BaseModel):
-    """A ``PSMFeatures``, a ``PSMAggregation`` and a ``DisparityHead``, or parts like them."""
+    """Estimate disparities for rectified stereo pairs of any size.
+
+    Args:
+        backbone: The config of the feature extractor, such as ``PSMFeatures``.
+        neck: The config of the cost aggregation, such as ``PSMAggregation``.
+        head: The config of the head, such as ``DisparityHead``.
+        **settings: Arguments of ``BaseModel``.
+    """
 
     mean: Tensor
     std: Tensor
@@ -33,10 +41,13 @@ class StereoEstimator(BaseModel):
         **settings: Any,
     ) -> None:
         super().__init__(**settings)
-        self.backbone, self.neck, self.head = map(MODELS.build, (backbone, neck, head))
-        if self.head.max_disparity % _MULTIPLE:
+        self.backbone = MODELS.build(backbone)
+        self.neck = MODELS.build(neck)
+        self.head = MODELS.build(head)
+        if self.head.max_disparity % _SIZE_DIVISOR:
             raise InputError(
-                f'max_disparity must be a multiple of {_MULTIPLE}, got {self.head.max_disparity}'
+                f'max_disparity must be a multiple of {_SIZE_DIVISOR}, '
+                f'got {self.head.max_disparity}'
             )
         self.register_buffer('mean', torch.tensor(_MEAN).view(3, 1, 1), persistent=False)
         self.register_buffer('std', torch.tensor(_STD).view(3, 1, 1), persistent=False)
@@ -44,23 +55,34 @@ class StereoEstimator(BaseModel):
     def forward(
         self, inputs: Tensor, data_samples: Mapping[str, Any] | None = None, mode: str = 'tensor'
     ) -> Any:
-        """Return the head's outputs (``'tensor'``), losses (``'loss'``), or a dict for each pair.
+        """Compute raw outputs, losses or predictions.
 
         Args:
-            inputs: (N, 2, 3, H, W): left and right, as RGB from 0 to 255.
-            data_samples: For the losses, ``truth``: disparities (N, H, W), NaN where unknown.
-            mode: Under ``'predict'``, each dict has the pair's ``data_samples``, its ``left``
-                image and its ``distributions``.
+            inputs: The left and right RGB images, of shape (N, 2, 3, H, W), from 0 to 255.
+            data_samples: The batched fields that ``PackPair`` packs. The losses need ``truth``, the
+                disparities (N, H, W) in pixels, with NaN where they are unknown.
+            mode: ``'tensor'``, ``'loss'`` or ``'predict'``.
+
+        Returns:
+            The head's outputs for ``'tensor'``, and a dict of losses for ``'loss'``. For
+            ``'predict'``, a dict for each pair with its ``data_samples``, its ``left`` image and
+            its ``distributions``.
         """
         height, width = inputs.shape[3:]
-        padding = (0, -width % _MULTIPLE, -height % _MULTIPLE, 0)  # black, on the right and on top
+        # The images are padded with black on the right and at the top.
+        padding = (0, -width % _SIZE_DIVISOR, -height % _SIZE_DIVISOR, 0)
         images = (functional.pad(inputs.flatten(0, 1), padding) - self.mean) / self.std
         left, right = self.backbone(images).unflatten(0, (-1, 2)).unbind(1)
         outputs = self.head(self.neck(left, right, self.head.max_disparity // _FEATURE_STRIDE))
         if mode == 'tensor':
             return outputs
-        fields, resize = dict(data_samples or {}), Resize(images.shape[2:], padding=padding)
+        fields = dict(data_samples or {})
+        resize = Resize(images.shape[2:], padding=padding)
         if mode == 'loss':
             return self.head.loss(outputs, fields['truth'], resize)
         fields.update(left=inputs[:, 0], distributions=self.head.predict(outputs, resize))
-        return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+        samples: list[dict[str, Any]] = [{} for _ in range(len(inputs))]
+        for key, batch in fields.items():
+            for sample, value in zip(samples, batch, strict=True):
+                sample[key] = value
+        return samples

@@ -1,4 +1,4 @@
-"""Disparity, error and uncertainty, and some pixels' distributions (Fig. 1 of the second paper)."""
+"""Pictures of a stereo prediction (Fig. 1 of "Hinge-Wasserstein")."""
 
 from typing import TYPE_CHECKING
 
@@ -9,37 +9,44 @@ from mmseg_hyp.reporting.figures import COLOURS, new_figure, pixels_of
 if TYPE_CHECKING:
     from mmseg_hyp.tasks.stereo.examples import StereoExample
 
+#: The error at the top of the colour scale, in pixels.
 _LARGEST_ERROR = 6
+#: The width of the figure, in inches.
 _WIDTH = 12
 
 
 def draw_stereo(example: 'StereoExample') -> np.ndarray:
-    """Return the RGB picture."""
+    """Draw the image, the disparity, error and entropy maps, and some pixels' distributions.
+
+    Args:
+        example: The prediction. The error map is left out if it has no true disparities.
+
+    Returns:
+        The RGB picture, of shape (H, W, 3).
+    """
     known = np.isfinite(example.truth)
-    top = np.percentile(example.truth[known] if known.any() else example.disparity, 99.5)
-    maps = {'disparity (px)': (example.disparity, 'turbo', top)}
+    max_disparity = np.percentile(example.truth[known] if known.any() else example.disparity, 99.5)
+    maps = {'disparity (px)': (example.disparity, 'turbo', max_disparity)}
     if known.any():
         maps['error (px)'] = (abs(example.disparity - example.truth), 'magma', _LARGEST_ERROR)
     maps['entropy (nats)'] = (example.entropy, 'viridis', np.log(len(example.probes[0].probs)))
 
-    columns = 2 if known.any() else 3
+    rows, columns = (2, 2) if known.any() else (1, 3)
     aspect = min(known.shape[0] / known.shape[1], 1.5)
-    heights = [(4 - columns) * (0.87 * aspect * _WIDTH / columns + 0.4), 2.2]
+    heights = [rows * (0.87 * aspect * _WIDTH / columns + 0.4), 2.2]
     figure = new_figure(_WIDTH, sum(heights))
     above, below = figure.subfigures(2, height_ratios=heights)
-    photo, *panels = above.subplots(
-        4 - columns, columns, subplot_kw={'xticks': [], 'yticks': []}
-    ).flat
+    photo, *panels = above.subplots(rows, columns, subplot_kw={'xticks': [], 'yticks': []}).flat
     photo.imshow(example.left)
     photo.set_title('left image')
-    for panel, (title, (values, colours, largest)) in zip(panels, maps.items(), strict=True):
+    for panel, (title, (values, colour_map, largest)) in zip(panels, maps.items(), strict=True):
         panel.set(title=title, facecolor='0.75')
-        above.colorbar(panel.imshow(values, colours, vmin=0, vmax=largest), shrink=0.8)
+        above.colorbar(panel.imshow(values, colour_map, vmin=0, vmax=largest), shrink=0.8)
 
     plots = below.subplots(1, len(example.probes), squeeze=False).flat
     for number, (plot, probe) in enumerate(zip(plots, example.probes, strict=True), 1):
-        mark = {'boxstyle': 'circle,pad=0.15', 'facecolor': 'white', 'alpha': 0.8}
-        photo.text(probe.x, probe.y, number, ha='center', va='center', bbox=mark)
+        marker = {'boxstyle': 'circle,pad=0.15', 'facecolor': 'white', 'alpha': 0.8}
+        photo.text(probe.x, probe.y, number, ha='center', va='center', bbox=marker)
         plot.vlines(probe.positions, 0, probe.probs, COLOURS[1], linewidth=2, label='prediction')
         if known[probe.y, probe.x]:
             plot.axvline(example.truth[probe.y, probe.x], color=COLOURS[0], ls='--', label='label')
