@@ -1,4 +1,4 @@
-"""The registered metric."""
+"""The registered metric for the accuracy and calibration of a segmentation model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,13 @@ from mmseg_hyp.utils.tables import class_table
 
 @dataclass(frozen=True)
 class Counts:
-    """What is kept of some images."""
+    """The statistics of one or more images, which can be summed.
+
+    Attributes:
+        images: The number of images.
+        statistics: The statistics of each level of the hierarchy, leaves first.
+        backoff: The back-off counts, if they were requested.
+    """
 
     images: int
     statistics: list[LevelStatistics]
@@ -34,35 +40,42 @@ class Counts:
     def __add__(self, other: 'Counts') -> 'Counts':
         return Counts(
             self.images + other.images,
-            [own + more for own, more in zip(self.statistics, other.statistics, strict=True)],
+            [
+                first + second
+                for first, second in zip(self.statistics, other.statistics, strict=True)
+            ],
             self.backoff + other.backoff if self.backoff and other.backoff else None,
         )
 
 
 @METRICS.register_module()
 class HierarchyMetric(StreamingMetric):
-    """mIoU, mAcc, aAcc, ECE, cwECE and cwECE_top1 on every level of a hierarchy, in percent.
+    """Compute mIoU, mAcc, aAcc, ECE, cwECE and cwECE_top1 on every level of a class hierarchy.
 
-    It scores any model whose samples carry ``seg_logits`` and ``gt_sem_seg``. Keys look like
-    ``L0/mIoU``.
+    The metric works with any model whose samples carry ``seg_logits`` and ``gt_sem_seg``. The
+    scores are in percent, and their keys look like ``L0/mIoU``.
 
     Args:
         hierarchy: A preset, a YAML file or a mapping. Its leaves are matched by name with the
             dataset's classes.
-        bins: The number of equal calibration bins.
+        bins: The number of equally wide calibration bins.
         protocol: ``'standard'``, or ``'paper'`` for the averaging rules of the authors' code.
-        ignore_index: The label of void pixels.
-        keep_worst: How many of the least accurate images to keep small pictures of.
-        backoff: Count what back-off would give at every threshold too.
-        output_dir: Where to write each predicted label map as a PNG, if anywhere.
-        keep_results: Has no effect; MMSegmentation's own ``test.py --out`` passes it.
-        prefix: Put before every key, as in any MMEngine metric.
+        ignore_index: The label of ignored pixels.
+        keep_worst: The number of least accurate images to keep thumbnails of.
+        backoff: Whether to also count the results of back-off at every threshold.
+        output_dir: The folder to write each predicted label map to, as a PNG. By default nothing is
+            written.
+        keep_results: Has no effect. It is accepted because MMSegmentation's ``test.py --out``
+            passes it.
+        prefix: The prefix of every key, as in any MMEngine metric.
 
     Attributes:
-        levels: After ``evaluate``: each level's per-class scores, confusion matrix and
-            reliability bins (see ``score_levels``).
-        worst: Likewise: images whose score is their aAcc, with a ``Thumbnail`` of each level.
-        why_no_calibration: If this reason is set, only the accuracy is scored.
+        levels: The per-class scores, confusion matrix and reliability bins of each level (see
+            ``score_levels``), set by ``evaluate``.
+        worst: The least accurate images, set by ``evaluate``. The score of each is its aAcc, and
+            its content is a ``Thumbnail`` for each level.
+        why_no_calibration: The reason why calibration cannot be measured, if there is one. If it is
+            set, only the accuracy is scored.
     """
 
     def __init__(
@@ -99,6 +112,7 @@ class HierarchyMetric(StreamingMetric):
             self.hierarchy = self.hierarchy.for_classes(meta['classes'])
 
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
+        """Add the statistics of each image in a batch, and save its prediction if requested."""
         for sample in data_samples:
             if self.output_dir is not None:
                 name = output_name(sample['img_path'], self.dataset_meta)
@@ -111,11 +125,13 @@ class HierarchyMetric(StreamingMetric):
 
     def _add(self, sample: Mapping[str, Any]) -> None:
         labels, logits = labels_of(sample), logits_of(sample, self.hierarchy)
-        counter, backoff = Counter(self.hierarchy.sizes, self.bins), None
-        for tile in labelled_chunks(logits, labels, self.ignore_index):
-            counter.add(tile)
+        counter = Counter(self.hierarchy.sizes, self.bins)
+        backoff: BackoffCounts | None = None
+        for chunk in labelled_chunks(logits, labels, self.ignore_index):
+            counter.add(chunk)
             if self.backoff:
-                backoff = backoff + BackoffCounts.of(tile) if backoff else BackoffCounts.of(tile)
+                chunk_counts = BackoffCounts.of(chunk)
+                backoff = chunk_counts if backoff is None else backoff + chunk_counts
 
         statistics = counter.statistics()
         confusion = statistics[0].confusion
@@ -137,7 +153,7 @@ class HierarchyMetric(StreamingMetric):
         return flat_metrics(self.levels)
 
     def score(self, counts: Counts) -> dict[str, dict[str, Any]]:
-        """Score some images, in the form of :attr:`levels`."""
+        """Compute the scores of the images in ``counts``, in the form of :attr:`levels`."""
         unlabelled = (self.dataset_meta or {}).get('unlabelled_classes', ())
         levels = score_levels(counts.statistics, self.hierarchy, unlabelled, self.protocol)
         return without_calibration(levels) if self.why_no_calibration else levels
@@ -145,7 +161,9 @@ class HierarchyMetric(StreamingMetric):
 
 def _save_prediction(sample: Mapping[str, Any], path: Path) -> None:
     """Write the label map as ``IoUMetric`` does."""
-    labels = prediction_of(sample) + bool(sample.get('reduce_zero_label'))
-    depth = 'uint8' if labels.max() < 256 else 'uint16'
+    labels = prediction_of(sample)
+    if sample.get('reduce_zero_label'):
+        labels = labels + 1
+    dtype = 'uint8' if labels.max() < 256 else 'uint16'
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(labels.cpu().numpy().astype(depth)).save(path)
+    Image.fromarray(labels.cpu().numpy().astype(dtype)).save(path)

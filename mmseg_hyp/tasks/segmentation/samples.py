@@ -13,7 +13,15 @@ from mmseg_hyp.ops.resizing import Resized
 
 
 def logits_of(sample: Mapping[str, Any], hierarchy: Hierarchy) -> Logits:
-    """``sample`` is a ``SegDataSample`` as a dict."""
+    """Return the logits of a prediction.
+
+    Args:
+        sample: A ``SegDataSample``, as a dict.
+        hierarchy: The hierarchy to evaluate with.
+
+    Raises:
+        InputError: If the sample comes from an HSSN model with a different hierarchy.
+    """
     per_node = 'hierarchy' in sample
     if per_node and sample['hierarchy'].ancestors != hierarchy.ancestors:
         raise InputError(
@@ -29,7 +37,7 @@ def logits_of(sample: Mapping[str, Any], hierarchy: Hierarchy) -> Logits:
 
 
 def labels_of(sample: Mapping[str, Any]) -> Tensor:
-    """The true classes, (H, W)."""
+    """Return the true class of each pixel of a sample, of shape (H, W)."""
     if 'gt_sem_seg' not in sample:
         raise InputError('no label was loaded; add LoadAnnotations to the test pipeline')
     labels = sample['gt_sem_seg']['data']
@@ -37,11 +45,15 @@ def labels_of(sample: Mapping[str, Any]) -> Tensor:
 
 
 def prediction_of(sample: Mapping[str, Any]) -> Tensor:
-    """The predicted classes, (H, W)."""
+    """Return the predicted class of each pixel of a sample, of shape (H, W)."""
     if 'pred_sem_seg' in sample:
         return sample['pred_sem_seg']['data'][0].long()
-    values, tree = sample['coarse_logits'], sample.get('hierarchy')
-    bands = (band for _, band in values.chunks())
-    if tree:
-        bands = (Logits(values, tree, per_node=True).read(band)[1][0] for band in bands)
-    return torch.cat([argmax_with_values(band)[1] for band in bands])
+    values, hierarchy = sample['coarse_logits'], sample.get('hierarchy')
+    predictions = []
+    for _, scores in values.chunks():
+        if hierarchy:  # an HSSN model predicts the leaf with the best path score
+            _, level_scores = Logits(values, hierarchy, per_node=True).read(scores)
+            scores = level_scores[0]
+        _, classes = argmax_with_values(scores)
+        predictions.append(classes)
+    return torch.cat(predictions)

@@ -11,7 +11,7 @@ from mmseg_hyp.data.label_tables import source_ids
 WIDTH, HEIGHT = 320, 160
 _IDS = source_ids('cityscapes')
 _GLASS, _TYRE, _SKIN = (45, 60, 75), (22, 22, 24), (205, 160, 130)
-#: Width, height, colour and number of windows.
+#: The width, height, colour and number of windows of each vehicle.
 _VEHICLES = {
     'car': (44, 20, (50, 80, 170), 2),
     'truck': (58, 34, (205, 205, 200), 1),
@@ -23,24 +23,27 @@ Colour = tuple[int, ...]
 
 
 class _Canvas:
-    """Paints each shape twice: in colour, and as a label."""
+    """An image and its label map, on which each shape is painted at the same time."""
 
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random
         self.image, self.label = Image.new('RGB', (WIDTH, HEIGHT)), Image.new('L', (WIDTH, HEIGHT))
 
     def between(self, low: float, high: float) -> float:
+        """Sample a number uniformly between ``low`` and ``high``."""
         return float(self.random.uniform(low, high))
 
     def near(self, colour: Colour, spread: float = 14) -> Colour:
+        """Sample a colour around ``colour``, with the standard deviation ``spread``."""
         return tuple(int(value) for value in self.random.normal(colour, spread).clip(0, 255))
 
     def paint(self, name: str, colour: Colour, *points: float, shape: str = 'rectangle') -> None:
+        """Paint a shape of the class ``name``. ``shape`` names a method of ``ImageDraw``."""
         for picture, fill in ((self.image, colour), (self.label, _IDS[name])):
             getattr(ImageDraw.Draw(picture), shape)(points, fill=fill)
 
 
-def _background(canvas: _Canvas, horizon: float) -> None:
+def _draw_background(canvas: _Canvas, horizon: float) -> None:
     paint, near, between = canvas.paint, canvas.near, canvas.between
     paint('sky', near((150, 190, 230), 10), 0, 0, WIDTH, horizon)
     paint('terrain', near((130, 160, 80)), 0, horizon, WIDTH, HEIGHT)
@@ -57,29 +60,22 @@ def _background(canvas: _Canvas, horizon: float) -> None:
     for name, colour in (('wall', (175, 170, 160)), ('fence', (115, 80, 50))):
         left, length = between(0, WIDTH - 40), between(40, 80)
         paint(name, near(colour, 8), left, horizon - 14, left + length, horizon)
-        for x in np.arange(left, left + length, 5) if name == 'fence' else ():
-            paint(name, _TYRE, x, horizon - 14, x + 1, horizon)
+        if name == 'fence':
+            for x in np.arange(left, left + length, 5):
+                paint(name, _TYRE, x, horizon - 14, x + 1, horizon)
     centre = between(0.35, 0.65) * WIDTH
     for name, colour, far, close in (
         ('sidewalk', (165, 155, 165), 60, 250),
         ('road', (85, 85, 90), 35, 170),
     ):
-        corners = (
-            centre - far,
-            horizon,
-            centre + far,
-            horizon,
-            centre + close,
-            HEIGHT,
-            centre - close,
-            HEIGHT,
-        )
-        paint(name, near(colour, 6), *corners, shape='polygon')
+        far_edge = (centre - far, horizon, centre + far, horizon)
+        close_edge = (centre + close, HEIGHT, centre - close, HEIGHT)
+        paint(name, near(colour, 6), *far_edge, *close_edge, shape='polygon')
     for y in np.arange(horizon + 4, HEIGHT, 18):
         paint('road', (230, 230, 225), centre - 1, y, centre + 1, y + 8)
 
 
-def _vehicle(canvas: _Canvas, name: str, x: float, y: float, scale: float) -> None:
+def _draw_vehicle(canvas: _Canvas, name: str, x: float, y: float, scale: float) -> None:
     width, height, colour, windows = _VEHICLES[name]
     width, height, wheel = round(width * scale), round(height * scale), 4 * scale
     canvas.paint(name, canvas.near(colour, 22), x, y - height, x + width, y - wheel)
@@ -89,7 +85,7 @@ def _vehicle(canvas: _Canvas, name: str, x: float, y: float, scale: float) -> No
         canvas.paint(name, _TYRE, axle - wheel, y - 2 * wheel, axle + wheel, y, shape='ellipse')
 
 
-def _human(canvas: _Canvas, name: str, x: float, y: float, scale: float) -> None:
+def _draw_human(canvas: _Canvas, name: str, x: float, y: float, scale: float) -> None:
     if name != 'person':  # a two-wheeler, with its rider above
         colour = canvas.near((200, 60, 190) if name == 'bicycle' else (90, 40, 120))
         for left in (x - 13 * scale, x + scale):
@@ -101,7 +97,7 @@ def _human(canvas: _Canvas, name: str, x: float, y: float, scale: float) -> None
     canvas.paint(name, _SKIN, *head, shape='ellipse')
 
 
-def _post(canvas: _Canvas, name: str, x: float, y: float, scale: float) -> None:
+def _draw_post(canvas: _Canvas, name: str, x: float, y: float, scale: float) -> None:
     top, size = y - 52 * scale, 7 * scale
     canvas.paint('pole', canvas.near((125, 130, 135), 5), x - 2, top, x + 2, y)
     box = (x - size, top - size, x + size, top + size)
@@ -113,12 +109,13 @@ def _post(canvas: _Canvas, name: str, x: float, y: float, scale: float) -> None:
         canvas.paint(name, canvas.near((60, 235, 110)), *lamp, shape='ellipse')
 
 
-_THINGS: dict[str, Callable[[_Canvas, str, float, float, float], None]] = {
-    **dict.fromkeys(_VEHICLES, _vehicle),
-    **dict.fromkeys(('person', 'bicycle', 'motorcycle'), _human),
-    **dict.fromkeys(('traffic sign', 'traffic light'), _post),
+_DRAW_OBJECT: dict[str, Callable[[_Canvas, str, float, float, float], None]] = {
+    **dict.fromkeys(_VEHICLES, _draw_vehicle),
+    **dict.fromkeys(('person', 'bicycle', 'motorcycle'), _draw_human),
+    **dict.fromkeys(('traffic sign', 'traffic light'), _draw_post),
 }
-#: Each takes RGB values (H, W, 3) and each row's distance, (H, 1, 1) from 0 to 1.
+#: The effect of each weather. It takes the RGB values (H, W, 3), and the distance of each row from
+#: the camera (H, 1, 1), which is between 0 and 1.
 WEATHER: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     'clear': lambda pixels, distance: pixels,
     'fog': lambda pixels, distance: pixels + (205 - pixels) * (0.25 + 0.35 * distance),
@@ -127,14 +124,22 @@ WEATHER: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 
 def draw_scene(seed: int, weather: str = 'clear') -> tuple[Image.Image, Image.Image]:
-    """Return an image and its label ids. A seed gives the same street in every weather."""
+    """Generate a street scene.
+
+    Args:
+        seed: The seed. It gives the same street in every weather.
+        weather: A key of ``WEATHER``.
+
+    Returns:
+        The RGB image, and its map of Cityscapes label ids.
+    """
     canvas = _Canvas(np.random.default_rng(seed))
     horizon = canvas.between(0.42, 0.58) * HEIGHT
-    _background(canvas, horizon)
+    _draw_background(canvas, horizon)
     for y in np.sort(canvas.random.uniform(horizon + 6, HEIGHT - 6, 8)):
-        name = str(canvas.random.choice(list(_THINGS)))
+        name = str(canvas.random.choice(list(_DRAW_OBJECT)))
         scale = 0.7 + 0.7 * (y - horizon) / (HEIGHT - horizon)
-        _THINGS[name](canvas, name, canvas.between(-10, WIDTH - 20), y, scale)
+        _DRAW_OBJECT[name](canvas, name, canvas.between(-10, WIDTH - 20), y, scale)
     bonnet = (60, HEIGHT - 7, WIDTH - 60, HEIGHT + 7)
     canvas.paint('ego vehicle', _TYRE, *bonnet, shape='ellipse')
 
@@ -145,10 +150,20 @@ def draw_scene(seed: int, weather: str = 'clear') -> tuple[Image.Image, Image.Im
 
 
 def write_scenes(root: Path, split: str, seeds: range, weather: str = 'clear') -> None:
-    """Write one split in Cityscapes' layout, as a city called 'synthetic'."""
+    """Write one split in the layout of Cityscapes, as a city called 'synthetic'.
+
+    Args:
+        root: The dataset's folder.
+        split: The name of the split, such as ``'train'``.
+        seeds: The seed of each scene.
+        weather: A key of ``WEATHER``.
+    """
     for seed in seeds:
-        files = (('leftImg8bit', 'leftImg8bit'), ('gtFine', 'gtFine_labelIds'))
-        for picture, (top, ending) in zip(draw_scene(seed, weather), files, strict=True):
+        image, label = draw_scene(seed, weather)
+        for picture, top, ending in (
+            (image, 'leftImg8bit', 'leftImg8bit'),
+            (label, 'gtFine', 'gtFine_labelIds'),
+        ):
             folder = root / top / split / 'synthetic'
             folder.mkdir(parents=True, exist_ok=True)
             picture.save(folder / f'synthetic_{seed:06}_000000_{ending}.png', compress_level=1)

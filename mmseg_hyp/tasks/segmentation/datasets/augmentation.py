@@ -1,4 +1,4 @@
-"""MMSegmentation's usual augmentations, with the same random draws and less work."""
+"""Faster versions of MMSegmentation's usual augmentations, with the same random draws."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,20 +11,23 @@ from mmseg.registry import TRANSFORMS
 
 from mmseg_hyp.data.label_tables import IGNORED, runs
 
-#: Crops that are turned down for showing mostly one class, at most.
-_ATTEMPTS = 10
-_BYTES = np.arange(256, dtype=np.uint8)
+#: At most this many crops are rejected for showing mostly one class.
+_MAX_RETRIES = 10
+_IDENTITY_TABLE = np.arange(256, dtype=np.uint8)
 
 
 @TRANSFORMS.register_module()
 class ScaledCrop:
-    """``RandomResize`` with ``keep_ratio`` and then ``RandomCrop``, resizing only the crop.
+    """Apply ``RandomResize`` with ``keep_ratio`` and then ``RandomCrop``, resizing only the crop.
 
     Args:
-        crop_size: Height and width. A smaller image stays smaller, for the model to pad.
-        ratio_range: The range of the random factor on ``scale``.
-        scale: Width and height that the image fits at a factor of 1; by default its own.
-        cat_max_ratio: A crop in which one class has this share of the labels is drawn again.
+        crop_size: The height and width of the crop, in pixels. A smaller image stays smaller, and
+            the model pads it.
+        ratio_range: The range of the random factor that multiplies ``scale``.
+        scale: The width and height that the image is resized to fit at a factor of 1. The default
+            is the size of the image.
+        cat_max_ratio: A crop is sampled again if one class has at least this fraction of its
+            labelled pixels.
     """
 
     def __init__(
@@ -39,25 +42,29 @@ class ScaledCrop:
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
         image = results['img']
-        shape = image.shape[:2]
+        height, width = image.shape[:2]
         ratio = np.random.uniform(self.ratio_range[0], self.ratio_range[1])
-        bounds = tuple(max(int(side * ratio), 1) for side in self.scale or shape)
-        scaled = [max(side, 1) for side in mmcv.rescale_size(shape[::-1], bounds)[::-1]]
-        steps = [1 / (new / old) for new, old in zip(scaled, shape, strict=True)]
+        bounds = tuple(max(int(side * ratio), 1) for side in self.scale or (height, width))
+        new_width, new_height = mmcv.rescale_size((width, height), bounds)
+        new_width, new_height = max(new_width, 1), max(new_height, 1)
+        # These are the source pixels per resized pixel, rounded as in OpenCV's resize.
+        step_y, step_x = 1 / (new_height / height), 1 / (new_width / width)
 
-        for attempt in range(_ATTEMPTS + 1):
-            window = [self._draw(*sides) for sides in zip(scaled, self.crop_size, strict=True)]
-            rows, columns = (
-                (at * step).astype(int) for at, step in zip(window, steps, strict=True)
-            )
-            labels = results['gt_seg_map'][rows].take(columns, axis=1)
-            if attempt == _ATTEMPTS or self._is_mixed(labels):
+        crop_height, crop_width = self.crop_size
+        for attempt in range(_MAX_RETRIES + 1):
+            rows = self._sample_window(new_height, crop_height)
+            columns = self._sample_window(new_width, crop_width)
+            source_rows = (rows * step_y).astype(int)
+            source_columns = (columns * step_x).astype(int)
+            labels = results['gt_seg_map'][source_rows].take(source_columns, axis=1)
+            if attempt == _MAX_RETRIES or self._is_balanced(labels):
                 break
 
-        top, left = ((at[0] + 0.5) * step - 0.5 for at, step in zip(window, steps, strict=True))
+        top = (rows[0] + 0.5) * step_y - 0.5
+        left = (columns[0] + 0.5) * step_x - 0.5
         results['img'] = cv2.warpAffine(
             image,
-            np.array([[steps[1], 0, left], [0, steps[0], top]]),
+            np.array([[step_x, 0, left], [0, step_y, top]]),
             labels.shape[::-1],
             flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
             borderMode=cv2.BORDER_REPLICATE,
@@ -66,23 +73,26 @@ class ScaledCrop:
         return results
 
     @staticmethod
-    def _draw(length: int, crop: int) -> np.ndarray:
+    def _sample_window(length: int, crop: int) -> np.ndarray:
+        """Return the indices of a random window of ``crop`` pixels on an axis of ``length``."""
         return np.random.randint(max(length - crop, 0) + 1) + np.arange(min(crop, length))
 
-    def _is_mixed(self, labels: np.ndarray) -> bool:
+    def _is_balanced(self, labels: np.ndarray) -> bool:
+        """Return whether every class has less than ``cat_max_ratio`` of the labelled pixels."""
         if self.cat_max_ratio >= 1:
             return True
-        counts = np.bincount(*runs(labels), minlength=IGNORED + 1)
+        values, lengths = runs(labels)
+        counts = np.bincount(values, weights=lengths, minlength=IGNORED + 1)
         counts[IGNORED] = 0
         return counts.max() < self.cat_max_ratio * counts.sum()
 
 
 @TRANSFORMS.register_module()
 class ColourDistortion(PhotoMetricDistortion):
-    """``PhotoMetricDistortion``, pixel for pixel, by look-up tables on 8-bit images.
+    """Apply ``PhotoMetricDistortion`` with look-up tables, which gives the same pixels faster.
 
-    Any image that is not 8-bit RGB is left as it is. Its values are measurements, such as
-    densities or reflectances, which often tell the class.
+    Any image that is not 8-bit RGB is left unchanged. Its values are measurements, such as
+    densities or reflectances, which often identify the class.
     """
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
@@ -92,21 +102,22 @@ class ColourDistortion(PhotoMetricDistortion):
         return super().transform(results)
 
     def convert(self, img: np.ndarray, alpha: float = 1, beta: float = 0) -> np.ndarray:
-        return cv2.LUT(img, super().convert(_BYTES, alpha, beta))
+        return cv2.LUT(img, super().convert(_IDENTITY_TABLE, alpha, beta))
 
     def saturation(self, img: np.ndarray) -> np.ndarray:
         if not np.random.randint(2):
             return img
         factor = np.random.uniform(self.saturation_lower, self.saturation_upper)
-        return _in_hsv(img, _BYTES, super().convert(_BYTES, factor))
+        return _apply_hsv_tables(img, _IDENTITY_TABLE, super().convert(_IDENTITY_TABLE, factor))
 
     def hue(self, img: np.ndarray) -> np.ndarray:
         if not np.random.randint(2):
             return img
-        turn = np.random.randint(-self.hue_delta, self.hue_delta)
-        return _in_hsv(img, (np.arange(256) + turn) % 180, _BYTES)
+        shift = np.random.randint(-self.hue_delta, self.hue_delta)
+        return _apply_hsv_tables(img, (np.arange(256) + shift) % 180, _IDENTITY_TABLE)
 
 
-def _in_hsv(image: np.ndarray, hues: np.ndarray, saturations: np.ndarray) -> np.ndarray:
-    table = np.dstack([hues, saturations, _BYTES]).astype(np.uint8)
+def _apply_hsv_tables(image: np.ndarray, hues: np.ndarray, saturations: np.ndarray) -> np.ndarray:
+    """Map the hue and the saturation of a BGR image through look-up tables of 256 entries."""
+    table = np.dstack([hues, saturations, _IDENTITY_TABLE]).astype(np.uint8)
     return mmcv.hsv2bgr(cv2.LUT(mmcv.bgr2hsv(image), table))

@@ -1,4 +1,4 @@
-"""Published datasets, which unpack in one of a few known layouts."""
+"""The base classes of published datasets, which unpack in one of a few known layouts."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,13 +17,16 @@ from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, SPLITS, Paired
 
 
 class LayoutDataset(PairedDataset):
-    """A dataset as its archives unpack. A subclass states its ``layouts``, and is registered."""
+    """A dataset that is read as its archives unpack.
 
-    #: In order of preference: the first that pairs any files is used.
+    A subclass that defines ``layouts`` is registered automatically.
+    """
+
+    #: The layouts in order of preference. The first that pairs any images with labels is used.
     layouts: ClassVar[tuple[Layout, ...]]
     #: What has to be unpacked, for error messages.
     archives: ClassVar[str]
-    #: The dataset's own names for splits, where they differ.
+    #: The names that the dataset gives its splits, where they differ from train, val and test.
     split_names: ClassVar[dict[str, str]] = {}
     listing: LayoutListing
 
@@ -32,6 +35,7 @@ class LayoutDataset(PairedDataset):
             BY_NAME[cls.__name__.lower()] = DATASETS.register_module(module=cls)
 
     def list_files(self) -> LayoutListing:
+        """Find the images and labels, and check that the protocol supports their layout."""
         listing = self.find_listing()
         self.layout = listing.layout.name
         if self.protocol == 'paper' and not listing.layout.paper:
@@ -42,19 +46,21 @@ class LayoutDataset(PairedDataset):
         return listing
 
     def label_table(self) -> LabelTable:
+        """Return the table that maps the ids in the label files to classes."""
         classes = tuple(self._metainfo['classes'])
         return LabelTable(self.listing.layout.table, self.protocol, classes)
 
     def sample(self, name: str) -> Sample:
-        """A dataset whose labels are not PNGs of ids overrides this."""
+        """Return the sample with this name. Override this if the labels are not PNGs of ids."""
         label = IdLabel(Path(self.listing.labels[name]), self.table)
         return Sample(Path(self.listing.images[name]), label)
 
     def subset_of(self, name: str) -> str:
+        """Return the subset that a sample belongs to, or ``''`` if the layout has no subsets."""
         return name.partition('/')[0] if '{subset}' in self.listing.layout.images else ''
 
     def find_listing(self) -> LayoutListing:
-        """The files of the first layout that pairs any."""
+        """Return the files of the first layout that pairs any images with labels."""
         if not self.root.is_dir():
             raise FileNotFoundError(
                 f'there is no folder {self.root} for {type(self).__name__}: unpack '
@@ -70,57 +76,59 @@ class LayoutDataset(PairedDataset):
             if listing:
                 return listing
             failed.append(listing)
-        raise InputError(self._explain(failed))
+        raise InputError(self._not_found_message(failed))
 
     @classmethod
     def listings(
         cls, directories: Directories, root: Path, split: str, subset: str | None = None
     ) -> Iterator[LayoutListing]:
-        """Yield what each layout finds."""
+        """Yield the files that each layout finds below ``root`` for a split and a subset."""
         for layout in cls.layouts:
             if not subset or '{subset}' in layout.images:
                 name = cls.split_names.get(split, split)
                 yield layout.find(directories, root, name, [subset] if subset else cls.subsets)
 
-    def _explain(self, failed: list[LayoutListing]) -> str:
+    def _not_found_message(self, failed: list[LayoutListing]) -> str:
+        """Describe what the closest layout expected, what was found, and what to do about it."""
         name = type(self).__name__
-        nearest = max(failed, key=lambda listing: bool(listing.images) + bool(listing.labels))
-        images, labels = (
-            pattern.format(
-                split=self.split_names.get(self.split, self.split),
-                subset=self.subset or f'<{"|".join(self.subsets)}>',
-            )
-            for pattern in (nearest.layout.images, nearest.layout.labels)
-        )
-        counts = [
-            f'{len(files)} such {kind}' + (f' (one is {min(files.values())})' if files else '')
-            for kind, files in (('images', nearest.images), ('labels', nearest.labels))
-        ]
-        own = type(self).splits_in(self.root)
-        others = [
-            kind.__name__ for kind in BY_NAME.values() if not own and kind.splits_in(self.root)
-        ]
-        if others:
-            cure = f'This looks like {" or ".join(others)}: name that dataset, or another folder.'
-        elif self.split == 'test' != self.reported_split:
-            cure = f'{name} does not publish its test labels: use the val split.'
-        else:
-            cure = f'Unpack {self.archives} into this folder.'
-            if self.split in own:
-                cure += f' Or leave out {self.subset}: other subsets are here.'
-            elif own:
-                cure += f' Or use a split that is here: {", ".join(own)}.'
-        top, root = Directories(), str(self.root)
-        held = some(sorted(top.subfolders(root) + top.files(root)), 8) or 'nothing'
+        closest = max(failed, key=lambda listing: bool(listing.images) + bool(listing.labels))
+        split = self.split_names.get(self.split, self.split)
+        subset = self.subset or f'<{"|".join(self.subsets)}>'
+        images = closest.layout.images.format(split=split, subset=subset)
+        labels = closest.layout.labels.format(split=split, subset=subset)
+        counts = []
+        for kind, files in (('images', closest.images), ('labels', closest.labels)):
+            example = f' (one is {min(files.values())})' if files else ''
+            counts.append(f'{len(files)} such {kind}{example}')
+        directories, root = Directories(), str(self.root)
+        contents = some(sorted(directories.subfolders(root) + directories.files(root)), 8)
         return (
             f'{self.root} has no labelled {self.split} images of {name}.\n'
             f'  Expected: {images} with {labels}\n'
-            f'  Found: {" and ".join(counts)}; the folder holds {held}\n'
-            f'  {cure}'
+            f'  Found: {" and ".join(counts)}; the folder holds {contents or "nothing"}\n'
+            f'  {self._suggest_fix()}'
         )
+
+    def _suggest_fix(self) -> str:
+        """Suggest another dataset, split or subset, depending on what the folder holds."""
+        available_splits = self.splits_in(self.root)
+        if not available_splits:
+            others = [other.__name__ for other in BY_NAME.values() if other.splits_in(self.root)]
+            if others:
+                names = ' or '.join(others)
+                return f'This looks like {names}: name that dataset, or another folder.'
+        if self.split == 'test' and self.reported_split != 'test':
+            return f'{type(self).__name__} does not publish its test labels: use the val split.'
+        fix = f'Unpack {self.archives} into this folder.'
+        if self.split in available_splits:
+            fix += f' Or leave out {self.subset}: other subsets are here.'
+        elif available_splits:
+            fix += f' Or use a split that is here: {", ".join(available_splits)}.'
+        return fix
 
     @classmethod
     def splits_in(cls, root: Path) -> list[str]:
+        """Return the splits of this dataset that have labelled images below ``root``."""
         directories = Directories()
         return [split for split in SPLITS if any(cls.listings(directories, root, split))]
 

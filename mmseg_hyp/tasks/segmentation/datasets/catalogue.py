@@ -1,8 +1,12 @@
-"""The datasets. ``docs/data.md`` shows each layout and gives the source of each mapping."""
+"""The published street scene datasets.
+
+``docs/data.md`` shows each layout, and gives the source of each label mapping.
+"""
 
 import dataclasses
 import filecmp
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -18,6 +22,8 @@ _FINE = 'gtFine/{split}/*_gtFine_'
 
 
 class Cityscapes(StreetScenes):
+    """Cityscapes, with its fine annotations."""
+
     archives = 'leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip'
     layouts = (
         Layout('Cityscapes, labelIds', _LEFT_IMAGES, _FINE + 'labelIds.png', 'cityscapes'),
@@ -26,17 +32,23 @@ class Cityscapes(StreetScenes):
 
 
 class CamVid(StreetScenes):
+    """CamVid, in SegNet's version with 11 classes."""
+
     archives = "SegNet's version of CamVid"
     layouts = (Layout('CamVid, 11 classes', '{split}/*.png', '{split}annot/*.png', 'camvid'),)
-    # `val` is one stretch of a video that `train` also draws on.
+    # The val split is not independent: it is part of a video that also provides training frames.
     reported_split = 'test'
 
 
 class Mapillary(StreetScenes):
+    """Mapillary Vistas, with the labels of version 1.2 or 2.0."""
+
     archives = 'the Mapillary Vistas archive, with its v1.2 labels'
     split_names: ClassVar = {'train': 'training', 'val': 'validation', 'test': 'testing'}
     layouts = tuple(
-        Layout(name, '{split}/images/*.jpg', labels, f'mapillary_{version}', version == 'v1.2')
+        Layout(
+            name, '{split}/images/*.jpg', labels, f'mapillary_{version}', paper=version == 'v1.2'
+        )
         for name, labels, version in (
             ('Mapillary Vistas v1.2', '{split}/v1.2/labels/*.png', 'v1.2'),
             ('Mapillary Vistas v1.2, older archive', '{split}/labels/*.png', 'v1.2'),
@@ -49,7 +61,13 @@ class Mapillary(StreetScenes):
         return dataclasses.replace(sample, halved=self.protocol == 'paper')
 
 
+def _without_cityscapes_frames(files: Mapping[str, str]) -> dict[str, str]:
+    return {name: path for name, path in files.items() if not _CITYSCAPES_FRAME.search(name)}
+
+
 class IDD(StreetScenes):
+    """The India Driving Dataset, with polygon labels or labels converted to Cityscapes' ids."""
+
     archives = 'idd-segmentation.tar.gz, idd-20k-II.tar.gz or both (IDD Lite has other classes)'
     layouts = tuple(
         Layout(name, _LEFT_IMAGES, _FINE + ending, table, paper=table == 'idd', in_parts=True)
@@ -62,12 +80,10 @@ class IDD(StreetScenes):
     def find_listing(self) -> LayoutListing:
         listing = super().find_listing()
         # Cityscapes has polygons at the same paths, under much the same class names.
-        images, labels = (
-            {key: path for key, path in files.items() if not _CITYSCAPES_FRAME.search(key)}
-            for files in (listing.images, listing.labels)
-        )
-        own = dataclasses.replace(listing, images=images, labels=labels)
-        if not own:
+        images = _without_cityscapes_frames(listing.images)
+        labels = _without_cityscapes_frames(listing.labels)
+        idd_listing = dataclasses.replace(listing, images=images, labels=labels)
+        if not idd_listing:
             example = Path(listing.images[listing.paired[0]]).name
             raise InputError(
                 f'{self.root} looks like Cityscapes ({example}), '
@@ -81,7 +97,7 @@ class IDD(StreetScenes):
                 raise InputError(
                     f'{self.root} holds IDD more than once ({first} and {path}): name one copy'
                 )
-        return own
+        return idd_listing
 
     def sample(self, name: str) -> Sample:
         sample = super().sample(name)
@@ -91,6 +107,8 @@ class IDD(StreetScenes):
 
 
 class ACDC(StreetScenes):
+    """The Adverse Conditions Dataset with Correspondences. Each condition is a subset."""
+
     archives = 'rgb_anon_trainvaltest.zip and gt_trainval.zip'
     subsets = ('fog', 'night', 'rain', 'snow')
     layouts = tuple(
@@ -114,6 +132,8 @@ class ACDC(StreetScenes):
 
 
 class BDD100K(StreetScenes):
+    """The 10,000 images of BDD100K that have semantic segmentation labels."""
+
     archives = 'bdd100k_images_10k.zip and bdd100k_seg_maps.zip (or the older bdd100k_seg.zip)'
     layouts = (
         Layout(

@@ -1,4 +1,4 @@
-"""WildDash: version 2 keeps its splits in lists and its labels in COCO's panoptic form."""
+"""The WildDash dataset."""
 
 import dataclasses
 import json
@@ -30,6 +30,11 @@ _VERSION_1 = tuple(
 
 
 class WildDash(StreetScenes):
+    """WildDash, version 1 or 2.
+
+    Version 2 defines its splits in text files, and stores its labels in COCO's panoptic format.
+    """
+
     archives = 'wd_public_v2p0.zip, with its random_split folder (or wd_val_01.zip)'
     split_names: ClassVar = {'train': 'training', 'val': 'validation'}
     layouts = (_PANOPTIC, _CONVERTED, *_VERSION_1)
@@ -49,24 +54,24 @@ class WildDash(StreetScenes):
         if listing.layout in _VERSION_1:
             return listing
         first = listing.paired[0]
-        tops = [
-            Path(files[first]).parents[first.count('/') + 1]
-            for files in (listing.labels, listing.images)
-        ]
+        # These are the folders that contain the label folder and the image folder.
+        depth = first.count('/') + 1
+        label_root = Path(listing.labels[first]).parents[depth]
+        image_root = Path(listing.images[first]).parents[depth]
         if listing.layout == _PANOPTIC:
-            self._index = tops[0] / 'panoptic.json'
-            self._categories = _read_categories(self._index)
+            self._annotation_file = label_root / 'panoptic.json'
+            self._categories = _read_categories(self._annotation_file)
 
         name = f'random_split/{self.split_names[self.split]}.txt'
-        for folder in (*tops, self.root):
+        for folder in (label_root, image_root, self.root):
             if (folder / name).is_file():
-                return _restricted(listing, folder / name)
-        if self.split == 'train' or (tops[0] / 'random_split').exists():
+                return _restrict_to_split(listing, folder / name)
+        if self.split == 'train' or (label_root / 'random_split').exists():
             raise FileNotFoundError(
-                f'there is no split list {tops[0] / name}: unpack {self.archives}'
+                f'there is no split list {label_root / name}: unpack {self.archives}'
             )
-        whole = f'{listing.layout.name}, every frame (no split list)'
-        layout = dataclasses.replace(listing.layout, name=whole, paper=False)
+        layout_name = f'{listing.layout.name}, every frame (no split list)'
+        layout = dataclasses.replace(listing.layout, name=layout_name, paper=False)
         return dataclasses.replace(listing, layout=layout)
 
     def sample(self, name: str) -> Sample:
@@ -74,12 +79,14 @@ class WildDash(StreetScenes):
         if self.listing.layout.labels != _PANOPTIC.labels:
             return sample
         path = sample.label.path
-        label = PanopticLabel(path, self.table, self._categories.get(path.stem), self._index)
+        label = PanopticLabel(
+            path, self.table, self._categories.get(path.stem), self._annotation_file
+        )
         return dataclasses.replace(sample, label=label)
 
 
 def _read_categories(path: Path) -> dict[str, dict[int, int]]:
-    """For each label file's stem, the category of each segment."""
+    """Read the category id of each segment id, by the stem of the label file."""
     if not path.is_file():
         raise FileNotFoundError(f'there is no {path}: unpack it from the WildDash 2 archive')
     with reading(path):
@@ -91,21 +98,19 @@ def _read_categories(path: Path) -> dict[str, dict[int, int]]:
         }
 
 
-def _restricted(listing: LayoutListing, path: Path) -> LayoutListing:
+def _restrict_to_split(listing: LayoutListing, path: Path) -> LayoutListing:
     """Keep the frames that a split list names, with or without a folder and an extension."""
     lines = read_text(path).splitlines()
     names = {PureWindowsPath(line.strip()).stem for line in lines if line.strip()}
-    images, labels = (
-        {key: file for key, file in files.items() if key in names}
-        for files in (listing.images, listing.labels)
-    )
+    images = {name: file for name, file in listing.images.items() if name in names}
+    labels = {name: file for name, file in listing.labels.items() if name in names}
     absent = sorted(names - images.keys() - labels.keys())
     restricted = LayoutListing(
         images, labels, {**listing.unused, ABSENT: absent}, layout=listing.layout
     )
     if not restricted:
         raise InputError(
-            f'{path} names none of the frames here: it should list one a line, such as '
+            f'{path} names none of the frames here: it should list one frame per line, such as '
             f'{listing.paired[0]}'
         )
     return restricted
