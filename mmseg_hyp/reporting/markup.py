@@ -1,10 +1,10 @@
-"""Users' text in Markdown and LaTeX."""
+"""Helpers that escape text and format tables in Markdown and LaTeX."""
 
 import re
 from collections.abc import Iterable, Sequence
 
 LATEX_PREAMBLE = r'% Needs \usepackage{booktabs}.'
-_LATEX = {
+_LATEX_ESCAPES = {
     '\\': r'\textbackslash{}',
     '~': r'\textasciitilde{}',
     '^': r'\textasciicircum{}',
@@ -19,21 +19,36 @@ _LATEX = {
 
 
 def markdown_text(text: str) -> str:
+    """Escape text for Markdown, and collapse its whitespace to single spaces."""
     return re.sub(r'([\\`*_|<>\[\]&~$#])', r'\\\1', ' '.join(text.split()))
 
 
 def latex_text(text: str) -> str:
-    return ' '.join(text.split()).translate(str.maketrans(_LATEX))
+    """Escape text for LaTeX, and collapse its whitespace to single spaces."""
+    return ' '.join(text.split()).translate(str.maketrans(_LATEX_ESCAPES))
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int) -> str:
-    """Cells must be escaped already. Columns after the first ``names`` are aligned right."""
+    """Format a Markdown table.
+
+    Args:
+        header: The column titles, already escaped.
+        rows: The cells of each row, already escaped.
+        names: The number of leading columns that hold names. The others are aligned right.
+    """
     rule = ['---'] * names + ['---:'] * (len(header) - names)
     return ''.join(f'| {" | ".join(row)} |\n' for row in (header, rule, *rows))
 
 
 def latex_table(caption: str, columns: int, head: Iterable[str], body: Iterable[str]) -> str:
-    """``head`` and ``body`` are lines. Two columns of names precede ``columns`` of numbers."""
+    """Format a LaTeX table in the style of ``booktabs``.
+
+    Args:
+        caption: The caption, which is escaped here.
+        columns: The number of numeric columns. They follow two columns of names.
+        head: The LaTeX lines of the header.
+        body: The LaTeX lines of the body.
+    """
     lines = [
         r'\begin{table*}',
         r'\centering',
@@ -46,8 +61,9 @@ def latex_table(caption: str, columns: int, head: Iterable[str], body: Iterable[
         r'\end{tabular}',
         r'\end{table*}',
     ]
-    return '\n'.join([*lines, ''])
+    return '\n'.join(lines) + '\n'
 
 
 def latex_row(cells: Iterable[str]) -> str:
+    """Join cells, which must be escaped already, into one row of a LaTeX table."""
     return ' & '.join(cells) + r' \\'

@@ -1,4 +1,4 @@
-"""Label maps as pictures."""
+"""Functions that draw label maps as pictures."""
 
 import functools
 from collections.abc import Sequence
@@ -10,11 +10,20 @@ from PIL import Image, ImageDraw, ImageFont
 
 Colours = Sequence[Sequence[int]]
 _OPACITY = 0.6
-_NARROWEST = 240
+#: An overlay is at least this many pixels wide, to leave room for its legend.
+_MIN_WIDTH = 240
 
 
 def indexed(labels: np.ndarray, colours: Colours) -> Image.Image:
-    """An image whose values are the labels: with a palette, or in 16 bits past 256 colours."""
+    """Convert a label map to an image whose pixel values are the labels.
+
+    Args:
+        labels: The class of each pixel, of shape (H, W).
+        colours: The RGB colour of each class.
+
+    Returns:
+        A palette image, or a 16-bit image if there are more than 256 colours.
+    """
     if len(colours) > 256:
         return Image.fromarray(labels.astype(np.uint16))
     image = Image.fromarray(labels.astype(np.uint8))
@@ -23,7 +32,13 @@ def indexed(labels: np.ndarray, colours: Colours) -> Image.Image:
 
 
 def blend(image: np.ndarray, labels: np.ndarray, colours: Colours) -> Image.Image:
-    """RGB pixels under their labels' colours. A label past the colours is black."""
+    """Blend an image with the colours of its labels.
+
+    Args:
+        image: The 8-bit RGB pixels, of shape (H, W, 3).
+        labels: The class of each pixel, of shape (H, W).
+        colours: The RGB colour of each class. A label without a colour is drawn black.
+    """
     painted = np.array([*colours, (0, 0, 0)], np.uint8).take(labels, 0, mode='clip')
     return Image.blend(Image.fromarray(image), Image.fromarray(painted), _OPACITY)
 
@@ -31,24 +46,32 @@ def blend(image: np.ndarray, labels: np.ndarray, colours: Colours) -> Image.Imag
 def overlay(
     image: np.ndarray, labels: np.ndarray, names: Sequence[str], colours: Colours
 ) -> Image.Image:
-    """A :func:`blend`, with a legend of the labels that occur below it."""
-    height, width = labels.shape[0], max(labels.shape[1], _NARROWEST)
-    size = max(12, width // 70)
-    font, places = _font(size), []
-    x, y = size // 2, height + size // 2
+    """Blend an image with the colours of its labels, and add a legend below it.
+
+    Args:
+        image: The 8-bit RGB pixels, of shape (H, W, 3).
+        labels: The class of each pixel, of shape (H, W).
+        names: The name of each class. The legend lists only the classes that occur.
+        colours: The RGB colour of each class.
+    """
+    height, width = labels.shape[0], max(labels.shape[1], _MIN_WIDTH)
+    font_size = max(12, width // 70)
+    font = _font(font_size)
+    legend_entries = []
+    x, y = font_size // 2, height + font_size // 2
     for label in np.flatnonzero(np.bincount(labels.ravel())).tolist():
-        length = round(font.getlength(names[label]) + 2.5 * size)
-        if x > size and x + length > width:
-            x, y = size // 2, y + 3 * size // 2
-        places.append((label, x, y))
-        x += length
-    page = Image.new('RGB', (width, y + 3 * size // 2), 'white')
-    page.paste(blend(image, labels, colours))
-    draw = ImageDraw.Draw(page)
-    for label, x, y in places:
-        draw.rectangle((x, y, x + size, y + size), tuple(colours[label]), 'black')
-        draw.text((x + 1.4 * size, y), names[label], 'black', font)
-    return page
+        entry_width = round(font.getlength(names[label]) + 2.5 * font_size)
+        if x > font_size and x + entry_width > width:
+            x, y = font_size // 2, y + 3 * font_size // 2
+        legend_entries.append((label, x, y))
+        x += entry_width
+    canvas = Image.new('RGB', (width, y + 3 * font_size // 2), 'white')
+    canvas.paste(blend(image, labels, colours))
+    draw = ImageDraw.Draw(canvas)
+    for label, x, y in legend_entries:
+        draw.rectangle((x, y, x + font_size, y + font_size), tuple(colours[label]), 'black')
+        draw.text((x + 1.4 * font_size, y), names[label], 'black', font)
+    return canvas
 
 
 @functools.cache

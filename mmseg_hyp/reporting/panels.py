@@ -14,15 +14,27 @@ from mmseg_hyp.evaluation.thumbnails import Thumbnail
 if TYPE_CHECKING:
     from mmseg_hyp.engine.streaming_metric import WorstImage
 
-#: Told apart with any colour vision.
-OUTCOME_COLOURS = {'wrong': (213, 94, 0), 'right': (222, 235, 247), 'void': (0, 0, 0)}
+#: These colours can be distinguished with any form of colour blindness. Their order matters,
+#: because ``paint_panels`` indexes them with 0, 1 and -1.
+OUTCOME_COLOURS = {'wrong': (213, 94, 0), 'right': (222, 235, 247), 'ignored': (0, 0, 0)}
 CONFIDENCE_COLOURS = colormaps['viridis'](np.linspace(0, 1, 33), bytes=True)[:, :3]
 
 
 def save_panels(
     images: Sequence['WorstImage'], colours: list[list[list[int]]], folder: Path, base: Path
 ) -> list[dict[str, Any]]:
-    """Write each image's panels into ``folder``, and list them by their paths below ``base``."""
+    """Write the photo and the panels of each image.
+
+    Args:
+        images: The images, worst first, each with a ``Thumbnail`` for every level.
+        colours: The RGB colour of each class of each level.
+        folder: The folder to write to.
+        base: The folder that the returned paths are relative to.
+
+    Returns:
+        A dict for each image, with its ``path``, its ``accuracy`` in percent, the path of its
+        downscaled ``picture``, and the paths of the panels of all ``levels``.
+    """
     folder.mkdir(parents=True, exist_ok=True)
 
     def save(picture: Image.Image, name: str) -> str:
@@ -50,10 +62,19 @@ def save_panels(
 
 
 def paint_panels(thumbnail: Thumbnail, colours: list[list[int]]) -> dict[str, Image.Image]:
+    """Paint the panels of one image at one level of the hierarchy.
+
+    Args:
+        thumbnail: The downscaled labels, predictions and confidences.
+        colours: The RGB colour of each class.
+
+    Returns:
+        The pictures ``label``, ``prediction``, ``correctness`` and ``confidence``.
+    """
     outcomes = np.where(thumbnail.truth < 0, -1, thumbnail.predicted == thumbnail.truth)
     steps = np.rint(thumbnail.confidence * (len(CONFIDENCE_COLOURS) - 1)).astype(int)
     return {
-        'label': _paint(thumbnail.truth, [*colours, OUTCOME_COLOURS['void']]),
+        'label': _paint(thumbnail.truth, [*colours, OUTCOME_COLOURS['ignored']]),
         'prediction': _paint(thumbnail.predicted, colours),
         'correctness': _paint(outcomes, list(OUTCOME_COLOURS.values())),
         'confidence': _paint(steps, CONFIDENCE_COLOURS),
