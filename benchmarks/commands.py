@@ -1,4 +1,4 @@
-"""The commands, each in a process of its own. Their memory is the process's peak, on the host."""
+"""The commands, each in a separate process. Memory is that process's peak host memory."""
 
 import functools
 import os
@@ -40,7 +40,7 @@ def _run(device: str, *arguments: object, per_image: bool = False) -> Cost:
     """With ``per_image``, the time is what the log gives for one image, loading included."""
     environment = {key: value for key, value in os.environ.items() if not key.startswith('THP_')}
     environment.update({'CUDA_VISIBLE_DEVICES': ''} if device == 'cpu' else {})
-    # The kernel counts a parent's memory into its child's peak, so a small process stands between.
+    # A child's peak includes its parent's memory, so a small process starts the command.
     peak = 'import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); '
     peak += 'print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)'
     line, start = [sys.executable, '-c', peak, sys.executable, *map(str, arguments)], now()
@@ -67,7 +67,7 @@ def _scenes(root: Path, count: int, size: tuple[int, int]) -> Path:
 
 
 def _model(name: str, folder: Path) -> tuple[Path, Path]:
-    """A shipped config, and a checkpoint of random weights for it."""
+    """Return a shipped config, and a checkpoint of random weights for it."""
     config, path = load_config(name), folder / f'{Path(name).stem}.pth'
     meta = {'cfg': config.pretty_text, 'dataset_meta': CityscapesDataset.METAINFO}
     torch.save({'meta': meta, 'state_dict': MODELS.build(config.model).state_dict()}, path)
@@ -105,7 +105,7 @@ def _tests(folder: Path, device: str) -> Iterator[Case]:
 
 
 def _others(folder: Path, device: str) -> Iterator[Case]:
-    """The demo's small network, so that the work around it shows. The times include starting."""
+    """Use the demo's small network, so that the other work dominates. Times include start-up."""
     model, data = (
         _model('synthetic/flat_hyp_tiny.py', folder),
         _scenes(folder / 'usual', 40, (1024, 512)),
@@ -146,7 +146,7 @@ def _others(folder: Path, device: str) -> Iterator[Case]:
 
 
 def _large(folder: Path, device: str) -> Iterator[Case]:
-    """One image of 12 megapixels, under a network so narrow that the classes' cost shows."""
+    """Test one image of 12 megapixels, with a narrow network so that the classes dominate."""
 
     def test(classes: int) -> functools.partial[Cost]:
         root = folder / f'{classes} classes'

@@ -1,4 +1,4 @@
-"""Made-up inputs of any size, and MMSegmentation's own configs."""
+"""Synthetic inputs of any size, and MMSegmentation's own configs."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def stock_config(network: str) -> Config:
 
 
 def tree_of(classes: int, levels: int = 2) -> Hierarchy:
-    """Cityscapes' tree if it fits, else one with three children to a group."""
+    """Return Cityscapes' tree if it fits, or else one with three children in each group."""
     if (classes, levels) == (19, 2):
         return Hierarchy.load('cityscapes')
     return Hierarchy(
@@ -31,7 +31,7 @@ def tree_of(classes: int, levels: int = 2) -> Hierarchy:
 
 
 def block_labels(classes: int, size: tuple[int, int], device: str) -> Tensor:
-    """(H, W) labels in blocks, a tenth of them void."""
+    """Return labels (H, W) in blocks, of which a tenth are ignored."""
     blocks = torch.randint(classes, (1, 1, 16, 32), device=device).float()
     blocks[torch.rand_like(blocks) < 0.1] = 255
     return functional.interpolate(blocks, size)[0, 0].long()

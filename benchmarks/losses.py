@@ -11,8 +11,7 @@ from mmseg.structures import SegDataSample
 
 from benchmarks.inputs import block_labels, tree_of
 from benchmarks.timing import Case
-
-_stock_loss = BaseDecodeHead.loss_by_feat.__wrapped__
+from mmseg_hyp.tasks.segmentation.models.chunked_loss import use_chunked_loss
 
 
 def cases(device: str) -> Iterator[Case]:
@@ -28,21 +27,24 @@ def loss_case(
 ) -> Case:
     """With ``levels``, ours is HSSN's loss, without its triplet term on the backbone's features."""
     settings: dict[str, Any] = dict(in_channels=8, channels=8, num_classes=classes)
-    flat = head = MODELS.build(dict(settings, type='FCNHead'))
+    stock = MODELS.build(dict(settings, type='FCNHead'))
     if levels:
         tree = tree_of(classes, levels)
         hssn = dict(type='HSSNHead', base='FCNHead', hierarchy=tree, classes=tree.classes)
         head = MODELS.build({**settings, **hssn})
+    else:
+        head = MODELS.build(dict(settings, type='FCNHead'))
+        use_chunked_loss(head)
     labels = [block_labels(classes, size, device)[None] for _ in range(2)]
-    samples = [SegDataSample(gt_sem_seg=PixelData(data=own)) for own in labels]
+    samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
 
-    def step(loss: Callable[..., Any], owner: BaseDecodeHead) -> Callable[[], None]:
+    def step(owner: BaseDecodeHead) -> Callable[[], None]:
         shape = (2, owner.out_channels, size[0] // 4, size[1] // 4)
         logits = torch.randn(shape, device=device, requires_grad=True)
         return lambda: sum(
-            value for key, value in loss(owner, logits, samples).items() if 'loss' in key
+            value for key, value in owner.loss_by_feat(logits, samples).items() if 'loss' in key
         ).backward()
 
     kind = f'HSSN loss, {levels} levels,' if levels else 'resizing, loss and accuracy'
     name = f'{kind} 2x{classes}x{size[0]}x{size[1]}'
-    return Case(name, step(type(head).loss_by_feat, head), step(_stock_loss, flat), **targets)
+    return Case(name, step(head), step(stock), **targets)

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from mmengine import Config
 from mmengine.model import revert_sync_batchnorm
 from mmengine.optim import build_optim_wrapper
 from mmengine.structures import PixelData
-from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 
@@ -18,6 +16,7 @@ from benchmarks.timing import Case
 from mmseg_hyp.config.final import set_precision
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import put_channels_last
+from mmseg_hyp.tasks.segmentation.models.chunked_loss import use_chunked_loss
 
 
 def cases(device: str) -> Iterator[Case]:
@@ -25,10 +24,7 @@ def cases(device: str) -> Iterator[Case]:
     for network in ('deeplabv3plus_r101', 'ocrnet_hr48'):
         config = load_config(f'configs/flat_hyp_{network}.py')
         set_precision(config, None)
-        stock = mock.patch.object(
-            BaseDecodeHead, 'loss_by_feat', BaseDecodeHead.loss_by_feat.__wrapped__
-        )
-        steps = (_step(config, size, device), stock(_step(stock_config(network), size, device)))
+        steps = (_step(config, size, device), _step(stock_config(network), size, device))
         yield Case(f'training step, {network}, 2x{size[0]}x{size[1]}', *steps, 0.5)
 
 
@@ -36,6 +32,8 @@ def _step(config: Config, size: tuple[int, int], device: str) -> Callable[[], An
     torch.backends.cudnn.benchmark = True
     config.model.data_preprocessor.size = size
     model = revert_sync_batchnorm(MODELS.build(config.model)).to(device)
+    if 'chunked_loss' in config.default_hooks:
+        use_chunked_loss(model)
     if config.optim_wrapper.type == 'AmpOptimWrapper':
         put_channels_last(model)
     wrapper = build_optim_wrapper(model, config.optim_wrapper)
@@ -43,7 +41,7 @@ def _step(config: Config, size: tuple[int, int], device: str) -> Callable[[], An
 
     def step() -> Any:
         labels = (PixelData(data=block_labels(19, size, 'cpu')[None]) for _ in images)
-        samples = [SegDataSample(gt_sem_seg=own) for own in labels]
+        samples = [SegDataSample(gt_sem_seg=label) for label in labels]
         return model.train_step({'inputs': list(images), 'data_samples': samples}, wrapper)
 
     return step

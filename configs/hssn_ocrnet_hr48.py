@@ -1,6 +1,8 @@
 _base_ = 'flat_euc_ocrnet_hr48.py'
 
 model = dict(
+    type='HSSNSegmentor',
+    base='CascadeEncoderDecoder',
     decode_head=[
         _base_.fcn_stage,
         dict(
@@ -10,5 +12,5 @@ model = dict(
             hierarchy='cityscapes',
             classes='cityscapes',
         ),
-    ]
+    ],
 )

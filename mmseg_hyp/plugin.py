@@ -1,4 +1,4 @@
-"""Importing this module patches the OpenMMLab stack and registers every part with it.
+"""Importing this module makes the OpenMMLab stack run, and registers this package's parts.
 
 Configs name it in ``custom_imports``. In a script, import it before ``mmseg.apis``,
 ``mmseg.models`` or ``mmseg.utils``, which do not import without it.
@@ -17,11 +17,13 @@ for _module in (
     'tasks.segmentation.datasets.wilddash',
     'engine.batching',
     'engine.checkpoint_guard',
+    'engine.parts',
     'engine.pretrained',
     'tasks.segmentation.metric',
     'tasks.segmentation.models.hssn_head',
+    'tasks.segmentation.models.hssn_segmentor',
     'tasks.segmentation.models.hyperbolic_head',
-    'tasks.segmentation.models.masked_losses',
+    'tasks.segmentation.models.parts',
     'tasks.horizon.bin_loss',
     'tasks.horizon.datasets',
     'tasks.horizon.fitting',
@@ -35,3 +37,5 @@ for _module in (
     'tasks.stereo.model',
 ):
     import_module(f'mmseg_hyp.{_module}')
+
+import_module('mmseg_hyp.engine.step_guard').refuse_euclidean_steps()

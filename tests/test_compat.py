@@ -13,15 +13,15 @@ import numpy as np
 import pytest
 import torch
 from mmengine import Config, ConfigDict
-from mmengine.hooks import CheckpointHook
 from mmengine.logging import HistoryBuffer, MessageHub
 from mmengine.runner import save_checkpoint
 from mmengine.runner.checkpoint import CheckpointLoader
 from mmengine.structures import PixelData
 from mmengine.utils.dl_utils import mmcv_full_available
-from mmseg.models import SegTTAModel
 from mmseg.structures import SegDataSample
 
+from mmseg_hyp.engine.saving import ATOMIC_BACKEND, AtomicCheckpointHook
+from mmseg_hyp.tasks.segmentation.models.tta import MeanProbabilityTTAModel
 from tests.test_heads import segmentor
 
 load = CheckpointLoader.load_checkpoint
@@ -171,19 +171,18 @@ def test_a_failed_save_leaves_the_good_checkpoint(tmp_path, monkeypatch):
     path = str(tmp_path / 'a.pth')
     save_checkpoint({'iter': 1}, path)
 
-    def fill_the_disk(content, stream):
-        stream.write(b'half')
+    def fill_the_disk(descriptor):
         raise OSError('No space left on device')
 
-    monkeypatch.setattr(torch, 'save', fill_the_disk)
-    with pytest.raises(OSError, match='No space'):
-        save_checkpoint({'iter': 2}, path)
+    monkeypatch.setattr(os, 'fsync', fill_the_disk)
+    with pytest.raises(OSError, match='left as it was: No space'):
+        save_checkpoint({'iter': 2}, path, backend_args={'backend': ATOMIC_BACKEND})
     assert load(path) == {'iter': 1}
     assert [file.name for file in tmp_path.iterdir()] == ['a.pth']
 
 
 def test_the_only_checkpoint_is_not_deleted_before_a_save():
-    assert [CheckpointHook(max_keep_ckpts=n).max_keep_ckpts for n in (-1, 1, 3)] == [-1, 2, 3]
+    assert [AtomicCheckpointHook(max_keep_ckpts=n).max_keep_ckpts for n in (-1, 1, 3)] == [-1, 2, 3]
 
 
 def test_configs_can_inherit_from_mmsegmentations(tmp_path):
@@ -203,7 +202,7 @@ def test_tta_logits_are_those_of_the_mean_probabilities():
         SegDataSample(seg_logits=PixelData(data=torch.tensor(row).log().view(-1, 1, 1) + shift))
         for row, shift in (([0.9, 0.05, 0.05], 3), ([0.3, 0.6, 0.1], -1))
     ]
-    (merged,) = SegTTAModel(segmentor('FCNHead')).merge_preds([views])
+    (merged,) = MeanProbabilityTTAModel(segmentor('FCNHead')).merge_preds([views])
     probabilities = merged.seg_logits.data.softmax(0).flatten()
     assert probabilities.tolist() == pytest.approx([0.6, 0.325, 0.075])
     assert merged.pred_sem_seg.data.item() == 0

@@ -17,6 +17,7 @@ from mmengine.registry import HOOKS
 
 from mmseg_hyp.checkpoints.reading import read_checkpoint
 from mmseg_hyp.checkpoints.work_dirs import find_checkpoint, lock_work_dir
+from mmseg_hyp.engine.saving import AtomicLocalBackend
 from tests.helpers import NARROW, REPOSITORY, TINY, command, finish, free_port, options, start
 
 SHORT = """
@@ -46,17 +47,25 @@ val_cfg, val_dataloader, val_evaluator = None, None, None
 randomness = dict(seed=3)
 """,
 }
+HOLD_LOCK = """
+import os, pathlib, sys, time
+from mmseg_hyp.checkpoints.work_dirs import lock_work_dir
+with lock_work_dir(pathlib.Path(sys.argv[1])):
+    if os.fork() == 0:
+        print('forked', flush=True)
+    time.sleep(60)
+"""
 
 
 @HOOKS.register_module()
 class Fault(Hook):
-    """Strikes in the fourth step, on the last rank."""
+    """Causes a fault in the fourth step, on the last rank."""
 
     def __init__(self, kind):
         self.kind = kind
 
     def before_train_iter(self, runner, batch_idx, data_batch=None):
-        torch.manual_seed(runner.iter)  # HSSN draws its triples at random
+        torch.manual_seed(runner.iter)  # HSSN draws its triplets at random
         if runner.iter == 3 and runner.rank == runner.world_size - 1:
             getattr(self, self.kind)(runner, data_batch)
 
@@ -87,11 +96,11 @@ class Fault(Hook):
         os.kill(os.getpid(), signal.SIGKILL)
 
     def kill_in_save(self, runner, batch):
-        def save(checkpoint, stream):
-            stream.write(b'half of it'), stream.flush()
+        def truncate_and_die(descriptor):
+            os.ftruncate(descriptor, 10)
             self.kill(runner, batch)
 
-        torch.save = save
+        os.fsync = truncate_and_die
 
     def fill_disk(self, runner, batch):
         import resource
@@ -102,7 +111,7 @@ class Fault(Hook):
     def nan(self, runner, batch):
         batch['inputs'] = [image * torch.nan for image in batch['inputs']]
 
-    def void(self, runner, batch):
+    def unlabelled(self, runner, batch):
         if isinstance(batch['data_samples'], dict):
             batch['data_samples']['truth'].fill_(torch.nan)
         else:
@@ -252,10 +261,10 @@ def test_the_best_checkpoint_outlives_a_failed_save_and_a_resumed_copy(
     def best(folder):
         return {name for name in saved(folder) if name.startswith('best')}
 
-    def save(checkpoint, stream, original=torch.save):
-        if 'best_rising_iter_4' in stream.name:
+    def put(backend, content, path, original=AtomicLocalBackend.put):
+        if 'best_rising_iter_4' in path:
             raise OSError(errno.ENOSPC, 'No space left on device')
-        original(checkpoint, stream)
+        original(backend, content, path)
 
     monkeypatch.setattr(Evaluator, 'evaluate', scores)
     flags = options(
@@ -265,7 +274,7 @@ def test_the_best_checkpoint_outlives_a_failed_save_and_a_resumed_copy(
     )
     folder, early = tmp_path / 'rün 1', {f'best_{key}_iter_2.pth' for key in keys}
     with monkeypatch.context() as patch:
-        patch.setattr(torch, 'save', save)
+        patch.setattr(AtomicLocalBackend, 'put', put)
         assert command('train', *train('nothing'), *flags) == 1
     assert best(folder) == early
 
@@ -297,6 +306,21 @@ def test_a_second_training_stays_out_of_a_folder_in_use(train, tmp_path):
     assert saved(folder) == ['iter_4.pth', 'iter_6.pth']
 
 
+def test_the_lock_ends_with_a_killed_process_whose_forked_worker_lives_on(tmp_path):
+    holder = start(sys.executable, '-c', HOLD_LOCK, tmp_path, PYTHONPATH=str(REPOSITORY))
+    try:
+        assert holder.stdout.readline() == 'forked\n'
+        with pytest.raises(ValueError, match='another training'), lock_work_dir(tmp_path):
+            pass
+        holder.kill()
+        holder.wait()
+        with lock_work_dir(tmp_path):
+            pass
+    finally:
+        os.killpg(holder.pid, signal.SIGKILL)
+        holder.stdout.close()
+
+
 @pytest.mark.parametrize('kind', ['nan', 'infinite_statistics'])
 def test_what_is_not_finite_stops_the_run_before_its_checkpoint(train, tmp_path, kind, capsys):
     assert command('train', *train(kind)) == 1
@@ -305,10 +329,10 @@ def test_what_is_not_finite_stops_the_run_before_its_checkpoint(train, tmp_path,
 
 
 @pytest.mark.parametrize('task', ['hssn', 'stereo'])
-def test_a_void_batch_on_one_rank_harms_none(train, tmp_path, task):
-    finish(launch(*train('void', task), ranks=2))
+def test_an_unlabelled_batch_on_one_rank_harms_none(train, tmp_path, task):
+    finish(launch(*train('unlabelled', task), ranks=2))
     weights = read_checkpoint(tmp_path / 'rün 1')['state_dict']
-    assert all(own.isfinite().all() for own in weights.values())
+    assert all(weight.isfinite().all() for weight in weights.values())
 
 
 def test_a_dead_rank_ends_the_job_and_the_last_save_by_the_clock_resumes(train, tmp_path):

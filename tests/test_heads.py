@@ -38,7 +38,7 @@ KINDS = {'HyperbolicHead': {}, 'HSSNHead': dict(hierarchy=TREE, classes=list('vx
 COMMON = dict(channels=8, num_classes=5, dropout_ratio=0, norm_cfg=dict(type='BN'))
 
 
-def segmentor(base, kind=None, test_cfg=None, **settings):
+def segmentor(base, kind=None, test_cfg=None, decoding=True, **settings):
     head = dict(COMMON, **HEADS[base], type=base)
     if kind:
         head.update(KINDS[kind], type=kind, base=base, **settings)
@@ -51,6 +51,8 @@ def segmentor(base, kind=None, test_cfg=None, **settings):
     if base == 'OCRHead':
         first = dict(COMMON, **ALL, type='FCNHead', input_transform='resize_concat')
         model.update(type='CascadeEncoderDecoder', num_stages=2, decode_head=[first, head])
+    if kind == 'HSSNHead' and decoding:
+        model.update(type='HSSNSegmentor', base=model['type'])
     built = MODELS.build(ConfigDict(model))
     built.init_weights()
     return built
@@ -154,13 +156,19 @@ def test_each_hssn_setting_changes_its_own_term():
     assert 'decode.loss_triplet' not in hssn_losses(triplet_weight=0)
 
 
-def test_hssn_learns_nothing_from_a_void_batch():
+def test_hssn_learns_nothing_from_an_unlabelled_batch():
     model = segmentor('FCNHead', 'HSSNHead')
     images, samples = batch()
     for sample in samples:
         sample.gt_sem_seg.data.fill_(255)
     model.parse_losses(model.loss(images, samples))[0].backward()
     assert not any(parameter.grad.any() for parameter in model.parameters())
+
+
+def test_a_stock_segmentor_does_not_take_hssn_nodes_for_classes():
+    model = segmentor('FCNHead', 'HSSNHead', decoding=False).eval()
+    with pytest.raises(ValueError, match='HSSNSegmentor'):
+        model.predict(*batch())
 
 
 def test_hssn_joins_sliding_windows_before_it_scores_paths():

@@ -3,7 +3,8 @@ import copy
 import geoopt
 import pytest
 import torch
-from mmengine.optim import PolyLR, build_optim_wrapper
+from mmengine.optim import PolyLR
+from mmengine.optim import build_optim_wrapper as build_stock_wrapper
 from torch import nn
 
 from mmseg_hyp.models.classifier import GyroplaneClassifier
@@ -13,6 +14,12 @@ PAPER = dict(
     offsets=dict(type='RiemannianSGD', lr=1e-4, momentum=0.9),
     normals=dict(type='SGD', lr=1e-3),
 )
+
+
+def build_optim_wrapper(model, settings):
+    return build_stock_wrapper(
+        model, dict(settings, constructor='RiemannianOptimWrapperConstructor')
+    )
 
 
 def network(device='cpu'):
@@ -59,6 +66,35 @@ def test_offsets_stay_in_the_ball_without_being_configured(main, expected):
     assert 0.5 < 2**0.5 * model[1].offsets.norm(dim=1).max() < 1
 
 
+@pytest.mark.parametrize(
+    'constructor', ['DefaultOptimWrapperConstructor', 'ForceDefaultOptimWrapperConstructor']
+)
+def test_another_constructor_is_refused_alone_and_works_as_the_base(constructor):
+    model = network()
+    settings = dict(optimizer=dict(type='SGD', lr=0.1), paramwise_cfg=dict(bias_lr_mult=2.0))
+    wrapper = build_stock_wrapper(model, dict(settings, constructor=constructor))
+    with pytest.raises(ValueError, match='RiemannianOptimWrapperConstructor'):
+        wrapper.update_params(loss_of(model, 0))
+    assert not model[1].offsets.any()
+
+    wrapper = build_optim_wrapper(model, dict(settings, base_constructor=constructor))
+    wrapper.update_params(loss_of(model, 0))
+    assert model[1].offsets.any()
+    assert [group['lr'] for group in wrapper.optimizer.param_groups] == [0.1, 0.2, 0.1, 0.001]
+
+
+def test_a_torch_optimiser_is_refused_unless_the_offsets_are_frozen():
+    model = copy.deepcopy(network())
+    optimizer = torch.optim.AdamW(model.parameters())
+    loss_of(model, 0).backward()
+    with pytest.raises(ValueError, match=r'Euclidean step.*geoopt\.optim'):
+        optimizer.step()
+    optimizer.zero_grad()
+    model[1].offsets.requires_grad_(False)
+    loss_of(model, 0).backward()
+    optimizer.step()
+
+
 def test_one_schedule_covers_every_group_also_after_a_reload():
     model = network()
     wrapper = build_optim_wrapper(model, PAPER)
@@ -100,14 +136,16 @@ def test_groups_with_equal_settings_step_together_and_are_stored_apart(settings,
     )
     plain = getattr(torch.optim, settings['type'])(
         [
-            {'params': [own], 'lr': 0.01 if name.startswith('0.') else 0.1}
-            for name, own in twin.named_parameters()
+            {'params': [parameter], 'lr': 0.01 if name.startswith('0.') else 0.1}
+            for name, parameter in twin.named_parameters()
         ],
         **{key: value for key, value in settings.items() if key != 'type'},
     )
     counts = []
-    wrapper.optimizer.register_step_pre_hook(lambda own, *_: counts.append(len(own.param_groups)))
-    schedules = [PolyLR(own, end=5, by_epoch=False) for own in (wrapper, plain)]
+    wrapper.optimizer.register_step_pre_hook(
+        lambda optimizer, *_: counts.append(len(optimizer.param_groups))
+    )
+    schedules = [PolyLR(target, end=5, by_epoch=False) for target in (wrapper, plain)]
     for step in range(3):
         wrapper.update_params(loss_of(model, step))
         loss_of(twin, step).backward()

@@ -12,6 +12,8 @@ from mmseg.structures import SegDataSample
 from torch.nn import functional
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.tasks.segmentation.models.chunked_loss import use_chunked_loss
+from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
 
 WEIGHTS = [0.2, 1.0, 3.0]
 SHAPE = (2, 6, 7)
@@ -27,14 +29,15 @@ HEADS = {
 }
 
 
-def build(loss, kind='stock', corrected=False, **settings):
+def build(loss, kind='stock', **settings):
+    """Build a stock head as the commands do, and our heads directly."""
     head = dict(in_channels=4, channels=4, num_classes=3, loss_decode=loss)
     head.update(HEADS[kind], **settings)
-    if corrected:
-        from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
-
-        head = with_corrected_losses(head)
-    return MODELS.build(head)
+    if kind != 'stock':
+        return MODELS.build(head)
+    built = MODELS.build(with_corrected_losses(head))
+    use_chunked_loss(built)
+    return built
 
 
 def draw_labels(ignored='some', classes=3, shape=SHAPE):
@@ -191,8 +194,7 @@ FOCAL, DICE, TVERSKY = dict(type='FocalLoss'), dict(type='DiceLoss'), dict(type=
 LOVASZ = dict(type='LovaszLoss', reduction='none')
 OHEM = dict(type='OhemCrossEntropy', thres=0.3, min_kept=5)
 HAUSDORFF = dict(type='HuasdorffDisstanceLoss')
-#: These are right under their stock names.
-STOCK = {
+LOSSES = {
     'cross-entropy': (CE, cross_entropy),
     'avg_non_ignore': (dict(CE, avg_non_ignore=True), partial(cross_entropy, over_labelled=True)),
     'weighted': (dict(CE, class_weight=WEIGHTS), partial(cross_entropy, weights=WEIGHTS)),
@@ -216,9 +218,6 @@ STOCK = {
         dict(HAUSDORFF, class_weight=WEIGHTS),
         partial(hausdorff, weights=WEIGHTS),
     ),
-}
-#: These need their subclasses.
-CORRECTED = {
     'dice': (DICE, dice),
     'naive dice': (
         dict(DICE, use_sigmoid=False, naive_dice=True),
@@ -236,17 +235,17 @@ IGNORED = ('none', 'some', 'one image', 'all but one pixel', 'all')
 
 
 @pytest.mark.parametrize('kind', HEADS)
-@pytest.mark.parametrize('name', STOCK | CORRECTED)
+@pytest.mark.parametrize('name', LOSSES)
 def test_each_loss_follows_its_formula(name, kind):
-    loss, formula = (STOCK | CORRECTED)[name]
-    head = build(loss, kind, corrected=name in CORRECTED and kind != 'hssn')
+    loss, formula = LOSSES[name]
+    head = build(loss, kind)
     for ignored in IGNORED:
         compare(head, formula, draw_labels(ignored))
 
 
-@pytest.mark.parametrize('name', STOCK | CORRECTED)
+@pytest.mark.parametrize('name', LOSSES)
 def test_each_loss_follows_the_heads_ignore_index(name):
-    loss, formula = (STOCK | CORRECTED)[name]
+    loss, formula = LOSSES[name]
     labels = draw_labels()
     head = build(loss, 'hssn', ignore_index=99)
     compare(head, formula, labels.masked_fill(labels == 255, 99))
@@ -274,7 +273,7 @@ def test_the_ohem_sampler_keeps_the_hard_pixels(kind, loss, formula, threshold):
     ],
 )
 def test_a_single_channel_trains_class_one(loss, formula):
-    head = build(loss, corrected=loss is DICE, num_classes=2, out_channels=1)
+    head = build(loss, num_classes=2, out_channels=1)
     for ignored in IGNORED:
         compare(head, formula, draw_labels(ignored, classes=2))
 
@@ -294,11 +293,11 @@ def test_sigmoid_weights_follow_the_classes_in_an_image_with_as_many_columns():
         (dict(SIGMOID, class_weight=[1.0, 2.0]), {}, 'class_weight .* give 3, not 2'),
         (
             dict(SIGMOID, class_weight=[1.0, 2.0]),
-            dict(corrected=True, num_classes=2, out_channels=1),
+            dict(num_classes=2, out_channels=1),
             'give 1, not 2',
         ),
         (FOCAL, dict(sampler=dict(type='OHEMPixelSampler')), 'FocalLoss .* set thresh'),
-        (TVERSKY, dict(corrected=True, num_classes=2, out_channels=1), 'takes a softmax'),
+        (TVERSKY, dict(num_classes=2, out_channels=1), 'takes a softmax'),
     ],
 )
 def test_an_unsuitable_loss_is_refused_by_name(loss, settings, message):
@@ -311,22 +310,18 @@ def test_an_unsuitable_loss_is_refused_by_name(loss, settings, message):
     [
         (dict(CE, class_weight=WEIGHTS), 'none', 255),
         (dict(CE, class_weight=WEIGHTS), 'none', 0),
-        (DICE, 'some', 255),
-        (HAUSDORFF, 'some', 255),
-        (LOVASZ, 'all', 255),
+        (SIGMOID, 'some', 255),
+        (LOVASZ, 'some', 255),
+        (dict(LOVASZ, per_image=True, reduction='mean', class_weight=WEIGHTS), 'some', 255),
     ],
 )
-def test_the_patches_change_no_value_that_the_stock_code_computes(loss, ignored, ignore_index):
-    module = MODELS.build(loss)
-    stock_forward = type(module).forward.__wrapped__
+def test_the_subclasses_keep_the_stock_values_that_are_right(loss, ignored, ignore_index):
     given = (torch.randn(2, 3, 6, 7), draw_labels(ignored))
-    expected = stock_forward(module, *given, ignore_index=ignore_index)
-    assert module(*given, ignore_index=ignore_index).equal(expected)
+    expected = MODELS.build(loss)(*given, ignore_index=ignore_index)
+    assert build(loss).loss_decode(*given, ignore_index=ignore_index).equal(expected)
 
 
 def test_the_swap_reaches_every_head_and_leaves_other_packages_alone():
-    from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
-
     foreign = [dict(type='mmdet.DiceLoss'), dict(DICE, _scope_='mmdet')]
     model = dict(
         decode_head=[dict(loss_decode=dict(type=losses.DiceLoss)), dict(loss_decode=foreign)],
@@ -343,8 +338,9 @@ def test_the_swap_reaches_every_head_and_leaves_other_packages_alone():
     assert swapped['auxiliary_head']['loss_decode'][0]['type'] == 'MaskedLovaszLoss'
 
 
-def test_ddr_head_leaves_ignored_pixels_out_of_cross_entropy():
-    head = build([CE, dict(CE, class_weight=WEIGHTS)], type='DDRHead')
+@pytest.mark.parametrize(('kind', 'key'), [('stock', 'type'), ('hyperbolic', 'base')])
+def test_ddr_head_leaves_ignored_pixels_out_of_cross_entropy(kind, key):
+    head = build([CE, dict(CE, class_weight=WEIGHTS)], kind, **{key: 'DDRHead'})
     logits, labels = torch.randn(2, 3, 6, 7), draw_labels()
     samples = [SegDataSample(gt_sem_seg=PixelData(data=label[None])) for label in labels]
     found = head.loss_by_feat((logits, logits), samples)

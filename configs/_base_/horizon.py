@@ -47,9 +47,11 @@ val_dataloader, test_dataloader = (
 val_evaluator = dict(type='HorizonMetric')
 test_evaluator = dict(type='HorizonMetric')
 
-train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=500, val_interval=1)
+train_cfg = dict(type='ResumableEpochBasedTrainLoop', max_epochs=500, val_interval=1)
 optim_wrapper = dict(
-    type='AmpOptimWrapper', optimizer=dict(type='AdamW', lr=2e-4, weight_decay=1e-4, fused=True)
+    type='AmpOptimWrapper',
+    constructor='RiemannianOptimWrapperConstructor',
+    optimizer=dict(type='AdamW', lr=2e-4, weight_decay=1e-4, fused=True),
 )
 # The rate has risen after five epochs, and then stays.
 param_scheduler = dict(type='LinearLR', start_factor=0.1, end=6)

@@ -1,7 +1,10 @@
 _base_ = './runtime.py'
 
-# For MMSegmentation's own test.py: it then draws every image under --show and --show-dir.
-default_hooks = dict(visualization=dict(type='SegVisualizationHook', interval=1))
+default_hooks = dict(
+    chunked_loss=dict(type='ChunkedLossHook'),
+    # With this interval, MMSegmentation's test.py draws every image under --show and --show-dir.
+    visualization=dict(type='SegVisualizationHook', interval=1),
+)
 visualizer = dict(
     type='SegLocalVisualizer', name='visualizer', vis_backends=[dict(type='LocalVisBackend')]
 )
@@ -14,7 +17,7 @@ test_pipeline = [
     dict(type='LoadAnnotations'),
     dict(type='PackSegInputs'),
 ]
-tta_model = dict(type='SegTTAModel')
+tta_model = dict(type='MeanProbabilityTTAModel')
 tta_pipeline = [
     dict(type='LoadImageFromFile'),
     dict(

@@ -1,3 +1,3 @@
 _base_ = 'flat_euc_r18.py'
 
-model = dict(decode_head=dict(type='HSSNHead', base='SegformerHead'))
+model = dict(type='HSSNSegmentor', decode_head=dict(type='HSSNHead', base='SegformerHead'))

@@ -29,7 +29,11 @@ test_evaluator = dict(type='StereoMetric', edges='image')
 # Scene Flow has no validation split.
 val_cfg = None
 
-train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=10)
-optim_wrapper = dict(type='OptimWrapper', optimizer=dict(type='Adam', lr=1e-3, fused=True))
+train_cfg = dict(type='ResumableEpochBasedTrainLoop', max_epochs=10)
+optim_wrapper = dict(
+    type='OptimWrapper',
+    constructor='RiemannianOptimWrapperConstructor',
+    optimizer=dict(type='Adam', lr=1e-3, fused=True),
+)
 default_hooks = dict(checkpoint=dict(by_epoch=True, interval=1))
 log_processor = dict(by_epoch=True)

@@ -22,9 +22,11 @@ val_dataloader = dict(
     dataset=dict(type='Planes', split='val', count=30, pipeline=[dict(type='PackPair')]),
 )
 val_evaluator = dict(type='StereoMetric')
-val_cfg = dict(_delete_=True, type='ValLoop')
+val_cfg = dict(_delete_=True, type='SyncBuffersValLoop')
 
-train_cfg = dict(_delete_=True, type='IterBasedTrainLoop', max_iters=1500, val_interval=750)
+train_cfg = dict(
+    _delete_=True, type='ResumableIterBasedTrainLoop', max_iters=1500, val_interval=750
+)
 optim_wrapper = dict(optimizer=dict(lr=4e-3))
 param_scheduler = dict(type='CosineAnnealingLR', by_epoch=False)
 default_hooks = dict(checkpoint=dict(by_epoch=False, interval=500))

@@ -1,4 +1,4 @@
-"""The checkpoints in a work directory."""
+"""Locking a work directory, and finding and moving the checkpoints in it."""
 
 import os
 import re
@@ -8,17 +8,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import filelock
+
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.utils.files import atomic_write
 
 _POINTER = 'last_checkpoint'
 _STEP = re.compile(r'(iter|epoch)_(\d+)')
 _BEST = re.compile(r'(best_.+_)\d+\.pth')
-#: Starts the name of a checkpoint that is deleted once there is a later one.
+#: A checkpoint whose name has this prefix is deleted once there is a later one.
 RECOVERY_PREFIX = 'recovery_'
-#: An empty file, which says that the training has reached its end.
+#: An empty file of this name marks a training that has finished.
 FINISHED = 'finished'
-#: What a test leaves there. Beside a later run's checkpoints, it would pass for their scores.
+#: A test writes these files. They move with their checkpoints, whose scores they hold.
 _RESULTS = ('results.json', 'results.csv', 'classes.csv', 'tables.md', 'tables.tex', 'report.html')
 
 
@@ -28,33 +30,39 @@ def lock_work_dir(folder: Path) -> Iterator[None]:
 
     The lock ends with this process, however that ends. Forked workers do not inherit it.
     """
-    with (folder / '.training').open('a') as lock:
-        try:
-            os.lockf(lock.fileno(), os.F_TLOCK, 0)
-        except (BlockingIOError, PermissionError):
-            raise InputError(
-                f'another training is running in {folder}: give this one its own --work-dir'
-            ) from None
-        except (OSError, AttributeError):  # some network file systems have no locks, nor Windows
-            pass
+    # A soft lock would outlive a killed process, and then keep its training from resuming.
+    lock = filelock.FileLock(folder / '.training', blocking=False, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f'another training is running in {folder}: give this one a different --work-dir'
+        ) from None
+    except OSError:
+        pass  # Some network file systems have no locks.
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def last_checkpoint(folder: Path) -> Path | None:
-    """The checkpoint that a training saved last, if it saved any.
+    """Return the checkpoint that a training saved last, or ``None`` if it saved none.
 
-    MMEngine's pointer holds an absolute path, which a moved folder outdates, and it is written in
-    place, so a kill or a full disk can leave it empty.
+    MMEngine's ``last_checkpoint`` file is not always right. It holds an absolute path, which is
+    outdated once the folder moves, and a kill or a full disk can leave it empty.
     """
     pointer = folder / _POINTER
-    name = Path(os.fsdecode(pointer.read_bytes()).strip()) if pointer.is_file() else Path()
-    if (folder / name.name).is_file():
-        return folder / name.name
-    if name.is_file() and not (name.parent / _POINTER).exists():
-        return name  # in a CheckpointHook's out_dir, and not in the folder that this is a copy of
+    if pointer.is_file():
+        recorded = Path(os.fsdecode(pointer.read_bytes()).strip())
+        if (folder / recorded.name).is_file():
+            return folder / recorded.name
+        # Accept a file in a CheckpointHook's out_dir, but not one in the original of a copied run.
+        if recorded.is_file() and not (recorded.parent / _POINTER).exists():
+            return recorded
     prefixes = ('iter_', 'epoch_', f'{RECOVERY_PREFIX}iter_')
-    latest = filter(None, (_latest(folder, prefix) for prefix in prefixes))
-    return max(latest, key=lambda path: path.stat().st_mtime_ns, default=None)
+    candidates = [path for prefix in prefixes if (path := _latest(folder, prefix))]
+    return max(candidates, key=lambda path: path.stat().st_mtime_ns, default=None)
 
 
 def set_last_checkpoint(path: Path) -> None:
@@ -64,14 +72,17 @@ def set_last_checkpoint(path: Path) -> None:
 
 
 def _latest(folder: Path, prefix: str) -> Path | None:
-    """The checkpoint whose name is ``prefix`` and the highest step."""
-    steps = {path: path.stem.removeprefix(prefix) for path in folder.glob('*.pth')}
-    own = [path for path, step in steps.items() if step.isdecimal() and step != path.stem]
-    return max(own, key=lambda path: int(steps[path]), default=None)
+    """Return the checkpoint whose name is ``prefix`` followed by the highest step."""
+    steps = {}
+    for path in folder.glob('*.pth'):
+        step = path.stem.removeprefix(prefix)
+        if path.stem.startswith(prefix) and step.isdecimal():
+            steps[int(step)] = path
+    return steps[max(steps)] if steps else None
 
 
 def find_checkpoint(name: str | os.PathLike[str]) -> str:
-    """A file or a URL as it is; for a work directory, its best checkpoint, or else its last."""
+    """Return a work directory's best checkpoint, or else its last. A file or URL is unchanged."""
     path = Path(name).expanduser()
     if '://' in str(name) or path.is_file():
         return str(name)
@@ -84,7 +95,7 @@ def find_checkpoint(name: str | os.PathLike[str]) -> str:
 
 
 def _best_checkpoint(folder: Path) -> Path | None:
-    """The best by the run's one score. A kill can leave an earlier best beside it."""
+    """Return the latest best checkpoint, unless the run keeps the best by several scores."""
     names = (_BEST.fullmatch(path.name) for path in folder.glob('*.pth'))
     prefixes = {name[1] for name in names if name}
     return _latest(folder, prefixes.pop()) if len(prefixes) == 1 else None
@@ -93,18 +104,22 @@ def _best_checkpoint(folder: Path) -> Path | None:
 def move_earlier_run(folder: Path, config_name: str, start: Mapping[str, int]) -> Path | None:
     """Move checkpoints to a new subfolder, with their results and config, and return it.
 
-    They are those after a run's ``start``, which has its ``'iter'`` and ``'epoch'``: all of them
-    for a new run, and for one that goes back, those that it gives up.
+    Only checkpoints after ``start``, which holds the run's ``'iter'`` and ``'epoch'``, are moved.
+    For a new run these are all of them. If there are none, ``None`` is returned.
     """
 
-    def is_later(file: Path) -> bool:
+    def is_after_start(file: Path) -> bool:
+        if start['iter'] == 0:
+            return True
         step = _STEP.search(file.stem)
-        return not start['iter'] or bool(step and int(step[2]) > start[step[1]])
+        return step is not None and int(step[2]) > start[step[1]]
 
-    if not (files := [*filter(is_later, folder.glob('*.pth'))]):
+    files = [file for file in folder.glob('*.pth') if is_after_start(file)]
+    if not files:
         return None
-    exported = [file.with_suffix('.onnx') for file in files]
-    files += filter(Path.is_file, [*exported, *(folder / name for name in (_POINTER, *_RESULTS))])
+    related = [file.with_suffix('.onnx') for file in files]
+    related += [folder / name for name in (_POINTER, *_RESULTS)]
+    files += [file for file in related if file.is_file()]
     earlier = folder / f'before_{time.strftime("%Y%m%d_%H%M%S")}'
     while earlier.exists():
         earlier = earlier.with_name(f'{earlier.name}+')

@@ -1,23 +1,14 @@
-"""Every patch to the OpenMMLab stack. Each module gives the reason for its own."""
+"""The patches that the OpenMMLab stack needs to import, run and load checkpoints safely.
+
+No patch changes a result that a stock part can compute. Each module gives the reason for its patch.
+"""
 
 import functools
 import warnings
 from importlib import import_module
 
-# In order: `ops` must precede the first import of mmseg.models.
-_PATCHES = (
-    'ops',
-    'packages',
-    'loading',
-    'saving',
-    'resuming',
-    'amp',
-    'distributed',
-    'optimizers',
-    'loss_crashes',
-    'losses',
-    'predictions',
-)
+# `ops` must come before the first import of mmseg.models.
+_PATCHES = ('ops', 'packages', 'loading', 'distributed')
 
 
 @functools.cache
@@ -37,3 +28,5 @@ def apply() -> None:
         warnings.simplefilter('ignore', FutureWarning)
         for name in _PATCHES:
             import_module(f'{__name__}.{name}').apply()
+        for name in ('geoopt', 'mmseg.models'):
+            import_module(name)

@@ -9,14 +9,15 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmseg_hyp.checkpoints.work_dirs import RECOVERY_PREFIX, last_checkpoint, set_last_checkpoint
+from mmseg_hyp.engine.saving import ATOMIC_BACKEND
 from mmseg_hyp.errors import InputError
 
-#: Half of the ten minutes that a crash may cost. The rest allows for a slow step and a slow disk.
+#: Five minutes keep the cost of a crash below ten, even with a slow step and a slow disk.
 _DEFAULT_INTERVAL = 300
 
 
 class RecoveryHook(Hook):
-    """Saves ``recovery_iter_N.pth`` by the clock, and before each validation.
+    """Saves ``recovery_iter_N.pth`` at regular times, and before each validation.
 
     The config's ``recovery_interval`` gives the seconds between saves. A recovery checkpoint is
     deleted once a later checkpoint can be resumed. Only rank 0 reads the clock and writes the
@@ -52,7 +53,7 @@ class RecoveryHook(Hook):
         self._update(runner, save=True)
 
     def after_run(self, runner: Runner) -> None:
-        """An earlier recovery checkpoint must not pass for the finished model."""
+        """Save again if needed, so that no old recovery checkpoint is taken for the final model."""
         self._update(runner, save=bool(_recovery_checkpoints(Path(runner.work_dir))))
 
     @master_only
@@ -81,9 +82,11 @@ def keep_last_checkpoint(work_dir: Path) -> None:
 
 
 def _save(runner: Runner, name: str) -> None:
-    """Call this only between steps, where the schedule and the counters describe one moment."""
+    """Save a checkpoint. Call this only between steps, when the schedule and counters agree."""
     meta = {'iter': runner.iter, 'epoch': runner.epoch}
-    runner.save_checkpoint(runner.work_dir, name, meta=meta)
+    runner.save_checkpoint(
+        runner.work_dir, name, meta=meta, backend_args={'backend': ATOMIC_BACKEND}
+    )
     set_last_checkpoint(Path(runner.work_dir, name))
     runner.logger.info(f'Saved {name}')
 
@@ -96,6 +99,6 @@ def _delete_outdated(work_dir: Path) -> None:
 
 
 def _recovery_checkpoints(work_dir: Path) -> list[Path]:
-    """List them, without derived files such as ``recovery_iter_8_calibrated.pth``."""
+    """List the recovery checkpoints, but not files like ``recovery_iter_8_calibrated.pth``."""
     paths = work_dir.glob(f'{RECOVERY_PREFIX}iter_*.pth')
     return [path for path in paths if path.stem.removeprefix(f'{RECOVERY_PREFIX}iter_').isdecimal()]

@@ -1,1 +1,1 @@
-"""The registered decode heads and losses."""
+"""The registered decode heads, losses and segmentors."""

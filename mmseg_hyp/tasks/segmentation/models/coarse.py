@@ -1,4 +1,4 @@
-"""Predictions whose logits stay at the head's resolution until a band of them is read."""
+"""Predictions whose logits stay at the head's resolution until a chunk of rows is read."""
 
 import functools
 from collections.abc import Sequence
@@ -7,19 +7,15 @@ from typing import Any
 from mmseg.models import EncoderDecoder
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.structures import SegDataSample
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmseg_hyp.ops.resizing import Resize, Resized
-
-
-def last_head(segmentor: Any) -> Any:
-    """The head that gives a segmentor's logits, or ``None`` for another model."""
-    head = getattr(segmentor, 'decode_head', None)
-    return head[-1] if isinstance(head, nn.ModuleList) else head
+from mmseg_hyp.tasks.segmentation.models.hssn_segmentor import add_hssn_decoding
+from mmseg_hyp.tasks.segmentation.models.stock_heads import last_head
 
 
 def head_logits(segmentor: EncoderDecoder, inputs: Tensor, metas: list[dict[str, Any]]) -> Tensor:
-    """The logits (N, K, h, w) that a prediction would resize."""
+    """Return the logits (N, K, h, w) that a prediction would resize."""
     head = last_head(segmentor)
     head.predict_by_feat = lambda logits, *_: logits
     try:
@@ -29,10 +25,12 @@ def head_logits(segmentor: EncoderDecoder, inputs: Tensor, metas: list[dict[str,
 
 
 def predict_coarsely(segmentor: Any) -> None:
-    """Have predictions carry ``coarse_logits`` in place of ``seg_logits`` and ``pred_sem_seg``.
+    """Make predictions carry ``coarse_logits`` in place of ``seg_logits`` and ``pred_sem_seg``.
 
-    A model that slides a window, has one output channel or predicts in its own way is left alone.
+    A model that slides a window, has one output channel or overrides ``predict`` keeps its
+    full-size predictions. An HSSN head is decoded even if the model names a stock segmentor.
     """
+    add_hssn_decoding(segmentor)
     head = last_head(segmentor)
     if (
         getattr(type(segmentor), 'predict', None) is EncoderDecoder.predict

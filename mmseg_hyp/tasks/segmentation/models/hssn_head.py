@@ -19,10 +19,11 @@ from torch.nn import functional
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource, path_scores
 from mmseg_hyp.models import hssn_losses
-from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
+from mmseg_hyp.tasks.segmentation.models.chunked_loss import ChunkedLossMixin
+from mmseg_hyp.tasks.segmentation.models.loss_settings import corrected_head_arguments
 from mmseg_hyp.tasks.segmentation.models.stock_heads import fit_head_class, stock_classifier
 
-#: The weights and width of the HSSN release.
+#: These two values are those of the code that was released with HSSN.
 _TREE_MIN_WEIGHT = 5.0
 _EMBEDDING_CHANNELS = 256
 
@@ -30,20 +31,21 @@ _EMBEDDING_CHANNELS = 256
 @MODELS.register_module('HSSNHead')
 def build_hssn_head(base: str, **settings: Any) -> BaseDecodeHead:
     """Build the stock head of type ``base`` with :class:`HSSNMixin`, which takes the settings."""
-    return _with_hssn(base)(**with_corrected_losses(settings))
+    return _with_hssn(base)(**corrected_head_arguments(base, settings))
 
 
 @functools.cache
 def _with_hssn(base: str) -> type[BaseDecodeHead]:
     stock = fit_head_class(base)
-    return type(f'HSSN{stock.__name__}', (HSSNMixin, stock), {'__module__': __name__})
+    bases = (HSSNMixin, stock, ChunkedLossMixin)
+    return type(f'HSSN{stock.__name__}', bases, {'__module__': __name__})
 
 
 class HSSNMixin(BaseDecodeHead):
     """Gives a decode head one logit for each node of a hierarchy, and HSSN's losses.
 
-    The stock head's own loss trains the leaf logits. To it come cross-entropy on the higher
-    levels, the tree-min loss and the tree-triplet loss.
+    The stock head's loss trains the leaf logits. This class adds cross-entropy on the higher
+    levels, the tree-min loss and the tree-triplet loss. Predicting needs an ``HSSNSegmentor``.
 
     Args:
         hierarchy: A preset, a YAML file or a mapping.
@@ -53,8 +55,11 @@ class HSSNMixin(BaseDecodeHead):
         triplet_weight: The triplet loss's weight at the end of its ramp; 0 removes the loss and
             the projection head.
         triplet_margin: The triplet loss's margin, in cosine distance.
-        **settings: The stock head's own arguments.
+        **settings: The arguments of the stock head.
     """
+
+    #: The segmentor sets this if it calls :meth:`finish_prediction`.
+    has_decoding_segmentor = False
 
     def __init__(
         self,
@@ -90,46 +95,60 @@ class HSSNMixin(BaseDecodeHead):
             self.register_buffer('triplet_roles', roles, persistent=False)
 
     def _init_inputs(self, in_channels: Any, in_index: Any, input_transform: str | None) -> None:
-        """Note the deepest feature that the head reads: the projection head works on it."""
+        """Record the deepest feature map that the head reads, for the projection head."""
         super()._init_inputs(in_channels, in_index, input_transform)
-        several = input_transform is not None
-        self.projected_index = in_index[-1] if several else in_index
-        self.projected_channels = in_channels[-1] if several else in_channels
+        has_many_inputs = input_transform is not None
+        self.projected_index = in_index[-1] if has_many_inputs else in_index
+        self.projected_channels = in_channels[-1] if has_many_inputs else in_channels
         if isinstance(self, PIDHead):
-            self.projected_index = 1  # PIDNet's segmentation branch is the middle one of three
+            self.projected_index = 1  # PIDNet's segmentation branch is the second of three.
 
     def loss(self, inputs: Sequence[Any], *args: Any) -> dict[str, Tensor]:
-        """Add the triplet loss. ``args`` end in the samples and the training settings."""
+        """Add the triplet loss. The last two ``args`` are the samples and the training settings."""
         losses = super().loss(inputs, *args)
         if self.triplet_weight:
             features = inputs[self.projected_index]
-            if not isinstance(features, Tensor):  # a ViT's patches and class token
+            if not isinstance(features, Tensor):  # A ViT returns its patches and its class token.
                 features = features[0]
             embeddings = self.proj_head(features)
             labels = self._stack_batch_gt(args[-2]).float()
             labels = functional.interpolate(labels, embeddings.shape[2:], mode='nearest').long()
-            triples = hssn_losses.draw_triplets(
+            triplets = hssn_losses.draw_triplets(
                 labels, self.triplet_roles, ignore_index=self.ignore_index
             )
-            cost = hssn_losses.triplet_loss(embeddings, *triples, self.triplet_margin)
-            losses['loss_triplet'] = self.triplet_weight * _ramp() * cost
+            triplet_loss = hssn_losses.triplet_loss(embeddings, *triplets, self.triplet_margin)
+            losses['loss_triplet'] = self.triplet_weight * _ramp() * triplet_loss
         return losses
 
     def loss_by_feat(self, outputs: Any, samples: list[SegDataSample]) -> dict[str, Tensor]:
-        """Hand the stock loss the leaf logits, and add the losses that need every node."""
+        """Compute the stock loss on the leaf logits, and add the losses that need all nodes."""
         labels = self._stack_batch_gt(samples).squeeze(1)
         # A few heads return side outputs too, none of which has a channel for every node.
-        parts = [outputs] if isinstance(outputs, Tensor) else list(outputs)
-        main = [part.shape[1] for part in parts].index(self.out_channels)
-        logits, parts[main] = parts[main], parts[main][:, : self.num_classes]
-        losses = super().loss_by_feat(parts[0] if isinstance(outputs, Tensor) else parts, samples)
-        given = (logits, labels, self.hierarchy)
-        shared = {'ignore_index': self.ignore_index, 'align_corners': self.align_corners}
-        losses['loss_parent_ce'] = hssn_losses.parent_cross_entropy(*given, **shared)
+        leaf_outputs: Any
+        if isinstance(outputs, Tensor):
+            logits, leaf_outputs = outputs, outputs[:, : self.num_classes]
+        else:
+            index = [output.shape[1] for output in outputs].index(self.out_channels)
+            logits, leaf_outputs = outputs[index], list(outputs)
+            leaf_outputs[index] = logits[:, : self.num_classes]
+        losses = super().loss_by_feat(leaf_outputs, samples)
+        options = {'ignore_index': self.ignore_index, 'align_corners': self.align_corners}
+        losses['loss_parent_ce'] = hssn_losses.parent_cross_entropy(
+            logits, labels, self.hierarchy, **options
+        )
         losses['loss_tree_min'] = _TREE_MIN_WEIGHT * hssn_losses.tree_min_loss(
-            *given, self.focal_gamma, **shared
+            logits, labels, self.hierarchy, self.focal_gamma, **options
         )
         return losses
+
+    def predict(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Return the logits of all nodes, which a stock segmentor would mistake for classes."""
+        if not self.has_decoding_segmentor:
+            raise InputError(
+                'an HSSNHead needs a segmentor that decodes its predictions: set model.type to '
+                "'HSSNSegmentor', and move the former type to model.base"
+            )
+        return super().predict(*args, **kwargs)
 
     def finish_prediction(self, sample: SegDataSample) -> None:
         """Move a prediction's logits to ``node_logits``, and leave log path scores in their place.
@@ -148,7 +167,7 @@ class HSSNMixin(BaseDecodeHead):
         return torch.tensor(self.hierarchy.ancestors)
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Keep the configured tree: a checkpoint may start a run with another."""
+        """Keep the configured tree, since a run may start from a checkpoint with another tree."""
 
 
 class _ProjectionHead(nn.Module):
@@ -166,7 +185,8 @@ class _ProjectionHead(nn.Module):
 
 
 def _ramp() -> float:
-    """The ramp at the Runner's iteration; outside a Runner, its end."""
+    """Return the triplet ramp at the Runner's iteration, or its final value without a Runner."""
     hub = MessageHub.get_current_instance()
-    length = hub.get_info('max_iters')
-    return hssn_losses.cosine_ramp(hub.get_info('iter', 0) / length if length else 1)
+    max_iters = hub.get_info('max_iters')
+    progress = hub.get_info('iter', 0) / max_iters if max_iters else 1
+    return hssn_losses.cosine_ramp(progress)

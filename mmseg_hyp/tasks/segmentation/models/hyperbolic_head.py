@@ -6,7 +6,8 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import MODELS
 
 from mmseg_hyp.models.classifier import GyroplaneClassifier
-from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
+from mmseg_hyp.tasks.segmentation.models.chunked_loss import use_chunked_loss
+from mmseg_hyp.tasks.segmentation.models.loss_settings import corrected_head_arguments
 from mmseg_hyp.tasks.segmentation.models.stock_heads import fit_head_class, stock_classifier
 
 
@@ -27,9 +28,10 @@ def build_hyperbolic_head(
         curvature: c; the ball has radius 1/√c.
         margin: Embeddings are capped at norm (1 - margin)/√c; see ``GyroplaneClassifier``.
         feature_map: ``'exponential'`` or ``'clip'``; see ``GyroplaneClassifier``.
-        **settings: The stock head's own arguments.
+        **settings: The arguments of the stock head.
     """
-    head = fit_head_class(base)(**with_corrected_losses(settings))
+    head = fit_head_class(base)(**corrected_head_arguments(base, settings))
+    use_chunked_loss(head)
     channels = stock_classifier(head).in_channels
     head.conv_seg = GyroplaneClassifier(channels, head.num_classes, curvature, margin, feature_map)
     return head

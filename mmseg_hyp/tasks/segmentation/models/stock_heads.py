@@ -1,4 +1,4 @@
-"""Which decode heads can have their classifier replaced."""
+"""Finding a model's decode head and classifier, and refusing unsupported heads."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch import nn
 
 from mmseg_hyp.errors import InputError
 
-_UNFIT = {
+_UNSUPPORTED = {
     'DAHead': 'it trains three classifiers on branches that it then adds up',
     'IterativeDecodeHead': "K-Net refines its classifier's weights as kernels",
     'Mask2FormerHead': 'it classifies masks, not pixels',
@@ -23,8 +23,14 @@ _UNFIT = {
 _MASK_CLASSIFIERS = ('Mask2FormerHead', 'MaskFormerHead', 'SideAdapterCLIPHead')
 
 
+def last_head(segmentor: Any) -> Any:
+    """Return the head that gives a segmentor's logits, or ``None`` for another kind of model."""
+    head = getattr(segmentor, 'decode_head', None)
+    return head[-1] if isinstance(head, nn.ModuleList) else head
+
+
 def why_no_probabilities(head: Any) -> str | None:
-    """The reason, if the softmax of a head's output says nothing about its confidence."""
+    """Return why the softmax of a head's output is not a probability, or ``None`` if it is."""
     for ancestor in type(head).__mro__:
         if ancestor.__name__ in _MASK_CLASSIFIERS:
             return f'{ancestor.__name__} gives sums over masks, which are not logits'
@@ -39,7 +45,7 @@ def fit_head_class(name: str) -> type[BaseDecodeHead]:
             f"base must name a registered decode head, such as 'FCNHead', got {name!r}"
         )
     for ancestor in head.__mro__:
-        if reason := _UNFIT.get(ancestor.__name__):
+        if reason := _UNSUPPORTED.get(ancestor.__name__):
             raise InputError(f'{name} cannot take another classifier: {reason}')
     if getattr(head, 'cls_seg', None) is not BaseDecodeHead.cls_seg:
         raise InputError(f'{name} cannot take another classifier: it lacks the stock cls_seg')
@@ -50,17 +56,19 @@ def stock_classifier(head: BaseDecodeHead) -> nn.Conv2d:
     """Return a built head's ``conv_seg``, which must give one logit per class."""
     name, classifier = type(head).__name__, getattr(head, 'conv_seg', None)
     if not isinstance(classifier, nn.Conv2d) or classifier.kernel_size != (1, 1):
-        raise InputError(f'{name} cannot take another classifier: conv_seg is no 1x1 convolution')
+        raise InputError(f'{name} cannot take another classifier: conv_seg is not a 1x1 Conv2d')
     if head.out_channels != head.num_classes:
         raise InputError(f'{name} needs one logit per class here: remove out_channels=1')
     return classifier
 
 
 def require_classifier(head: Any, purpose: str) -> Any:
-    """Return the layer that gives a built head's logits from its embeddings, if one does."""
-    # DANet's other classifiers only train, and its prediction is the main one's.
-    reasons = [_UNFIT.get(own.__name__) for own in type(head).__mro__ if own.__name__ != 'DAHead']
-    if any(reasons) or not hasattr(head, 'conv_seg'):
-        reason = next(filter(None, reasons), 'it has no conv_seg')
-        raise InputError(f'{type(head).__name__} cannot {purpose}: {reason}')
+    """Return the layer that maps a built head's embeddings to logits, or raise an error."""
+    name = type(head).__name__
+    for ancestor in type(head).__mro__:
+        # DANet predicts with its main classifier, and uses the others only in training.
+        if ancestor.__name__ in _UNSUPPORTED and ancestor.__name__ != 'DAHead':
+            raise InputError(f'{name} cannot {purpose}: {_UNSUPPORTED[ancestor.__name__]}')
+    if not hasattr(head, 'conv_seg'):
+        raise InputError(f'{name} cannot {purpose}: it has no conv_seg')
     return head.conv_seg

@@ -1,20 +1,15 @@
-"""``AmpOptimWrapper``, and so ``--amp``, refuses a CPU. There it now means bfloat16."""
+"""Mixed precision on a CPU, which MMEngine's ``AmpOptimWrapper`` refuses."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from mmengine.device import get_device
 from mmengine.optim import OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS
 
 
-def apply() -> None:
-    if get_device() == 'cpu':
-        OPTIM_WRAPPERS.register_module('AmpOptimWrapper', force=True, module=CpuAmpOptimWrapper)
-
-
+@OPTIM_WRAPPERS.register_module()
 class CpuAmpOptimWrapper(OptimWrapper):
     """Runs the forward pass in bfloat16, whose range needs no loss scaling.
 
