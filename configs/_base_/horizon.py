@@ -53,7 +53,7 @@ optim_wrapper = dict(
     constructor='RiemannianOptimWrapperConstructor',
     optimizer=dict(type='AdamW', lr=2e-4, weight_decay=1e-4, fused=True),
 )
-# The rate has risen after five epochs, and then stays.
+# The learning rate rises for five epochs, and then stays constant.
 param_scheduler = dict(type='LinearLR', start_factor=0.1, end=6)
 default_hooks = dict(
     logger=dict(log_metric_by_epoch=True),

@@ -4,5 +4,5 @@ _base_ = [
     '../_base_/schedules/adamw_short.py',
 ]
 
-# On so short a schedule the classifier needs a far higher rate than the rest (chosen on `val`).
+# On this short schedule, the classifier needs a much higher learning rate (chosen on `val`).
 optim_wrapper = dict(paramwise_cfg=dict(custom_keys={'conv_seg': dict(lr_mult=15)}))

@@ -16,7 +16,7 @@ model = dict(
     head=dict(in_channels=64, grid=4),
 )
 small = dict(size=64, pipeline=[dict(type='SquareView', size=64)])
-# Turns and shifts keep the network from learning by heart which of two lines was labelled.
+# Rotations and shifts keep the network from memorising which of two lines was labelled.
 augmented = [dict(type='SquareView', size=64, flip=0.5, rotate=180, shift=0.05)]
 train_dataloader = dict(
     num_workers=0, persistent_workers=False, dataset=dict(small, pipeline=augmented)
@@ -28,7 +28,8 @@ train_cfg = dict(max_epochs=20, val_interval=20)
 optim_wrapper = dict(
     type='OptimWrapper',
     optimizer=dict(lr=3e-3),
-    # At the backbone's rate, W1 drives many bins to zero for good (chosen on `val`, for plain W1).
+    # At the backbone's learning rate, W1 drives many bins to zero, and they never recover.
+    # The factor was chosen on `val`, for plain W1.
     paramwise_cfg=dict(custom_keys={'head': dict(lr_mult=0.03)}),
 )
 param_scheduler = dict(_delete_=True, type='CosineAnnealingLR', by_epoch=False)

@@ -2,12 +2,12 @@
 
 _base_ = '../camvid/flat_euc_r18.py'
 
-# What is None comes from the folder.
+# The settings that are None are read from the folder.
 model = dict(decode_head=dict(num_classes=None))
 val_evaluator = dict(hierarchy=None)
 test_evaluator = dict(hierarchy=None)
 
-own = dict(type='Folder', data_root='data/own')
-train_dataloader = dict(dataset=own)
-val_dataloader = dict(dataset=own)
-test_dataloader = dict(dataset=own)
+folder = dict(type='Folder', data_root='data/own')
+train_dataloader = dict(dataset=folder)
+val_dataloader = dict(dataset=folder)
+test_dataloader = dict(dataset=folder)

@@ -25,7 +25,7 @@ _PATH_MODULES = ('pathlib', 'pathlib._local')
 
 
 def allowed_globals() -> list[Any]:
-    """List them for ``torch.serialization.safe_globals``.
+    """List the allowed types for ``torch.serialization.safe_globals``.
 
     A pair gives the object that is used in place of a name in the file.
     """
@@ -74,12 +74,12 @@ class _ConfigValues(dict):
         self.update(state[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Save it again as a plain mapping."""
+        """Pickle the values as a plain mapping."""
         return OrderedDict, (list(self.items()),)
 
 
 def _history_statistic(owner: Any, name: str) -> Any:
-    """Stands in for ``getattr``, by which pickle stores a ``HistoryBuffer``'s methods."""
+    """Replace ``getattr``, through which pickle stores a ``HistoryBuffer``'s methods."""
     if owner is not HistoryBuffer or name not in _STATISTICS:
         raise pickle.UnpicklingError(f'GLOBAL getattr({name!r})')
     return getattr(owner, name)

@@ -45,7 +45,7 @@ def verify_archive(path: Path) -> None:
 
 
 def _read_records(archive: zipfile.ZipFile) -> None:
-    """``zipfile`` raises an error at the end of a record whose checksum differs."""
+    """Read each record to its end, where ``zipfile`` raises an error if the checksum differs."""
     for record in archive.infolist():
         if record.file_size and record.external_attr & _DIRECTORY_ATTRIBUTE:
             raise zipfile.BadZipFile(f'{record.filename} is marked as a directory')

@@ -1,9 +1,9 @@
 """Checkpoints load without unrestricted pickle.
 
 MMEngine's checkpoints hold log histories and numpy values, which torch's ``weights_only`` loader
-refuses, so MMEngine cannot load its own files. From a URL it loads anything, code included. Both
-routes now use ``weights_only`` with the few types that such a checkpoint needs, and
-verify the file's checksums first.
+refuses, so MMEngine cannot load its own files. From a URL it loads anything, code included. With
+this patch, both use ``weights_only`` with the few types that such a checkpoint needs, and verify
+the file's checksums first.
 """
 
 import hashlib
@@ -25,10 +25,10 @@ from mmseg_hyp.compat._wrapping import wrap
 from mmseg_hyp.compat.checksums import verify_archive
 from mmseg_hyp.errors import InputError
 
-#: Their file names hold a checksum, and other tools share those downloads.
+#: Files from these hosts keep their names, which hold a checksum, so other tools can share them.
 _MODEL_ZOOS = ('download.openmmlab.com', 'download.pytorch.org')
-#: What torch raises on a file that is cut short, or is something else.
-_DAMAGE = (
+#: torch raises these on a file that is truncated or is not a checkpoint.
+_LOAD_ERRORS = (
     pickle.UnpicklingError,
     RuntimeError,
     EOFError,
@@ -53,21 +53,21 @@ def load_from_local(filename: str, map_location: Any = None) -> Any:
     if not path.is_file():
         raise FileNotFoundError(f'there is no checkpoint file {path}')
     verify_archive(path)
-    with path.open('rb') as stream, _restricted(filename, (*_DAMAGE, OSError)):
+    with path.open('rb') as stream, _restricted(filename, (*_LOAD_ERRORS, OSError)):
         return torch.load(stream, map_location=map_location, weights_only=True)
 
 
 def _load_url(original: Callable[..., Any], url: str, **kwargs: Any) -> Any:
-    """torch keeps a download under its file name alone, which two runs' checkpoints share."""
+    """Cache a download by its URL. torch uses only the file name, which two runs can share."""
     parts = urlsplit(url)
     name = Path(parts.path).name
     if parts.hostname not in _MODEL_ZOOS:
         name = f'{hashlib.sha256(url.encode()).hexdigest()[:8]}_{name}'
-    kept = Path(kwargs.get('model_dir') or Path(torch.hub.get_dir(), 'checkpoints'), name)
-    if not kept.exists():
-        _download(url, kept, progress=kwargs.get('progress', True))
-    verify_archive(kept)
-    with _restricted(f'{url}, kept as {kept},', _DAMAGE):
+    cached = Path(kwargs.get('model_dir') or Path(torch.hub.get_dir(), 'checkpoints'), name)
+    if not cached.exists():
+        _download(url, cached, progress=kwargs.get('progress', True))
+    verify_archive(cached)
+    with _restricted(f'{url}, kept as {cached},', _LOAD_ERRORS):
         return original(url, weights_only=True, file_name=name, **kwargs)
 
 
@@ -84,15 +84,15 @@ def _download(url: str, path: Path, progress: bool) -> None:
 
 
 def _without_config_code(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """``Runner.resume`` executes ``meta['config']`` as Python. MMEngine itself never writes it."""
+    """Drop ``meta['config']``, which ``Runner.resume`` would run. MMEngine never writes it."""
     loaded = original(*args, **kwargs)
     loaded.get('meta', {}).pop('config', None)
     return loaded
 
 
 @contextmanager
-def _restricted(source: str, damage: tuple[type[Exception], ...]) -> Iterator[None]:
-    # The context removes what it was given on exit, so it must not be given the user's own.
+def _restricted(source: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
+    # On exit, safe_globals removes its entries, so leave out those that the user has allowed.
     known = torch.serialization.get_safe_globals()
     additions = [item for item in allowed_globals() if item not in known]
     try:
@@ -100,7 +100,7 @@ def _restricted(source: str, damage: tuple[type[Exception], ...]) -> Iterator[No
             yield
     except torch.OutOfMemoryError:
         raise
-    except damage as error:
+    except errors as error:
         if wanted := re.search(r'GLOBAL (\S+)', str(error)):
             raise InputError(
                 f'{source} asks for {wanted[1]}, which could run code; only tensors and plain '

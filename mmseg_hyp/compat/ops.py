@@ -1,7 +1,7 @@
 """``import mmseg.models`` needs mmcv's compiled ops, which mmcv-lite lacks and few models call.
 
-The ops become stand-ins that fail when called. A fake ``mmcv._ext`` module would not do: MMEngine
-would take it for a full mmcv. A real full mmcv is left alone.
+Each op is replaced by a stub that fails when it is called. A fake ``mmcv._ext`` module would make
+MMEngine believe that mmcv is complete. If the compiled ops are installed, nothing is patched.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,20 +11,20 @@ from typing import Any
 
 from mmcv.utils import ext_loader
 
-#: Called for every log's header.
+#: MMEngine calls these for the header of every log.
 _VERSION_OPS = ('get_compiler_version', 'get_compiling_cuda_version')
 
 
 def apply() -> None:
     if find_spec('mmcv._ext') is None:
-        ext_loader.load_ext = _load_stand_ins
+        ext_loader.load_ext = _load_stubs
 
 
-def _load_stand_ins(name: str, funcs: Iterable[str]) -> SimpleNamespace:
-    return SimpleNamespace(**{op: _stand_in(op) for op in funcs})
+def _load_stubs(name: str, funcs: Iterable[str]) -> SimpleNamespace:
+    return SimpleNamespace(**{op: _stub(op) for op in funcs})
 
 
-def _stand_in(op: str) -> Callable[..., str]:
+def _stub(op: str) -> Callable[..., str]:
     def call(*args: Any, **kwargs: Any) -> str:
         if op in _VERSION_OPS:
             return 'n/a (mmcv-lite)'

@@ -1,6 +1,7 @@
 """``_base_ = 'mmseg::...'`` finds packages through ``pkg_resources``, which setuptools dropped.
 
-It also knows only OpenMMLab's. ``'mmseg_hyp::...'`` now names one of our own configs.
+This patch finds them with ``importlib``. It also lets ``'mmseg_hyp::...'`` name one of this
+package's configs, since MMEngine knows only OpenMMLab's packages.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from mmengine.config import config
 from mmseg_hyp.compat._wrapping import wrap
 from mmseg_hyp.utils.settings import shipped_configs
 
-#: MMEngine asks by distribution name.
+#: MMEngine asks for a distribution's name, which can differ from that of its module.
 _MODULES = {'mmsegmentation': 'mmseg'}
 
 

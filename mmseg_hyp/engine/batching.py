@@ -10,20 +10,20 @@ from mmseg_hyp.errors import InputError
 
 @DATA_SAMPLERS.register_module()
 class GlobalBatchSampler(BatchSampler):
-    """Divides ``total`` images a step among the ranks.
+    """Divides the ``total`` images of each step among the ranks.
 
     Args:
         sampler: This rank's sampler.
         total: Images per step, over all ranks.
-        batch_size: The data loader's own setting. It counts images per rank, as everywhere in
+        batch_size: The data loader's setting. It counts images per rank, as everywhere in
             MMSegmentation, and overrides ``total`` unless it is ``None``.
     """
 
     def __init__(self, sampler: Sampler[int], total: int, batch_size: int | None = None) -> None:
         ranks = get_world_size()
         if batch_size is None:
-            batch_size, rest = divmod(total, ranks)
-            if rest:
+            batch_size, remainder = divmod(total, ranks)
+            if remainder:
                 raise InputError(
                     f'a global batch of {total} does not divide among {ranks} ranks: use another '
                     'number of ranks, or --cfg-options train_dataloader.batch_sampler.total=N'

@@ -1,4 +1,4 @@
-"""Riemannian steps for points on a manifold, torch's for the rest, behind one optimiser."""
+"""One optimiser that takes Riemannian steps on a manifold, and Euclidean steps elsewhere."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -14,14 +14,14 @@ _RIEMANNIAN = {
     'RiemannianSGD': geoopt.optim.RiemannianSGD,
     'RiemannianAdam': geoopt.optim.RiemannianAdam,
 }
-#: The offsets' rate over the main rate in the paper, for configs that give none.
-_OFFSET_RATE = 0.01
-#: The normals' rate over the main one's under Adam. Their length alone sets the logits' range.
-_NORMAL_RATE = 50
+#: The default learning rate of the offsets, relative to the main one. It is the paper's.
+_OFFSET_LR_FACTOR = 0.01
+#: The same for the normals under Adam. It is high because their length sets the logits' range.
+_NORMAL_LR_FACTOR = 50
 
 
 class CombinedOptimizer(Optimizer):
-    """Several optimisers as one, so that a schedule, loss scaler or checkpoint covers them all."""
+    """Combines optimisers, so that one scheduler, loss scaler or checkpoint covers them all."""
 
     def __init__(self, optimizers: Sequence[Optimizer]) -> None:
         self.optimizers = list(optimizers)
@@ -49,7 +49,7 @@ class CombinedOptimizer(Optimizer):
             )
         for optimizer, state in zip(self.optimizers, states, strict=True):
             optimizer.load_state_dict(state)
-        self.param_groups = self._groups()  # loading makes new group dictionaries
+        self.param_groups = self._groups()  # Loading creates new group dictionaries.
 
 
 def with_gyroplane_optimizers(
@@ -58,22 +58,23 @@ def with_gyroplane_optimizers(
     offsets: Mapping[str, Any] | None = None,
     normals: Mapping[str, Any] | Literal[False] | None = None,
 ) -> Optimizer:
-    """Take a model's gyroplanes out of ``main`` and give them their own optimisers.
+    """Move a model's gyroplanes from ``main`` to separate optimisers.
 
     Args:
         main: The optimiser of the whole model. It is returned as it is if there is no gyroplane.
         model: The model.
         offsets: Settings of a ``RiemannianSGD`` or ``RiemannianAdam``. By default, the one that
-            resembles ``main``, at a hundredth of its rate.
+            resembles ``main``, at a hundredth of its learning rate.
         normals: Settings of any registered optimiser; with ``False``, the normals stay in ``main``.
-            By default they do, unless that is a kind of Adam: then Adam at 50 times its rate.
+            By default they stay, unless ``main`` is a kind of Adam. They then get Adam at 50 times
+            its learning rate.
     """
-    planes = [
+    classifiers = [
         module
         for module in model.modules()
         if isinstance(getattr(module, 'offsets', None), geoopt.ManifoldParameter)
     ]
-    if not planes:
+    if not classifiers:
         if offsets or normals:
             raise InputError('optim_wrapper sets offsets or normals, but no head is hyperbolic')
         return main
@@ -81,35 +82,35 @@ def with_gyroplane_optimizers(
     for key, given in (('offsets', offsets), ('normals', normals)):
         if given and not isinstance(given, Mapping):
             raise InputError(f"optim_wrapper.{key} takes an optimiser's settings, got {given!r}")
-    settings = dict(offsets or _resembling(main))
+    settings = dict(offsets or _default_offset_settings(main))
     kind = settings.pop('type', None)
     if kind not in _RIEMANNIAN:
         raise InputError(
             f'optim_wrapper.offsets needs type {" or ".join(_RIEMANNIAN)}, got {kind!r}'
         )
-    points: list[Any] = [plane.offsets for plane in planes]
+    points: list[Any] = [classifier.offsets for classifier in classifiers]
     for point in points:
-        point.manifold.to(point.device)  # not a submodule, so it did not move with the model
+        point.manifold.to(point.device)  # It is not a submodule, so it has not moved yet.
     optimizers = [main, _RIEMANNIAN[kind](points, **settings)]
-    _release(main, points)
+    _remove_parameters(main, points)
     if normals is None and 'betas' in main.defaults:
-        normals = {'type': 'Adam', 'lr': _NORMAL_RATE * main.defaults['lr']}
+        normals = {'type': 'Adam', 'lr': _NORMAL_LR_FACTOR * main.defaults['lr']}
     if normals:
-        vectors: list[Any] = [plane.normals for plane in planes]
+        vectors: list[Any] = [classifier.normals for classifier in classifiers]
         optimizers.append(OPTIMIZERS.build({**normals, 'params': vectors}))
-        _release(main, vectors)
+        _remove_parameters(main, vectors)
     return CombinedOptimizer(optimizers)
 
 
-def _resembling(main: Optimizer) -> dict[str, Any]:
-    rate = _OFFSET_RATE * main.defaults['lr']
+def _default_offset_settings(main: Optimizer) -> dict[str, Any]:
+    lr = _OFFSET_LR_FACTOR * main.defaults['lr']
     if 'betas' in main.defaults:
-        return {'type': 'RiemannianAdam', 'lr': rate}
-    return {'type': 'RiemannianSGD', 'lr': rate, 'momentum': main.defaults.get('momentum', 0)}
+        return {'type': 'RiemannianAdam', 'lr': lr}
+    return {'type': 'RiemannianSGD', 'lr': lr, 'momentum': main.defaults.get('momentum', 0)}
 
 
-def _release(optimizer: Optimizer, parameters: Sequence[Tensor]) -> None:
-    released = set(parameters)
+def _remove_parameters(optimizer: Optimizer, parameters: Sequence[Tensor]) -> None:
+    removed = set(parameters)
     for group in optimizer.param_groups:
-        group['params'] = [parameter for parameter in group['params'] if parameter not in released]
+        group['params'] = [parameter for parameter in group['params'] if parameter not in removed]
     optimizer.param_groups = [group for group in optimizer.param_groups if group['params']]

@@ -21,7 +21,7 @@ def load_from_huggingface(filename: str, map_location: Any = None) -> dict[str, 
     name = filename.removeprefix(_SCHEME)
     try:
         path = hf_hub_download(name, 'model.safetensors')
-    except FileNotFoundError:  # the Hub is out of reach, and the cache lacks it
+    except FileNotFoundError:  # The Hub cannot be reached, and the file is not in the cache.
         raise InputError(
             f'{filename} could not be downloaded: run `hf download {name}` on another machine, and '
             f'copy its cache to {constants.HF_HUB_CACHE}'

@@ -1,4 +1,4 @@
-"""MMEngine's Runner, as ``train`` and ``test`` need it."""
+"""The Runner that the ``train`` command uses."""
 
 import copy
 import functools
@@ -17,12 +17,12 @@ from mmseg_hyp.engine.speed import match_layouts, put_channels_last
 from mmseg_hyp.engine.weight_fit import check_pretrained_weights
 from mmseg_hyp.utils.files import write_text
 
-#: The iteration of the last validation, which checkpoints hold.
+#: The message hub, and so each checkpoint, holds the last validated iteration under this key.
 _VALIDATED = 'validated_iter'
 
 
 class TrainRunner(Runner):
-    """Lays out the model for its precision, and resumes as if it had never stopped."""
+    """A Runner that uses channels-last with mixed precision, checks weights and resumes exactly."""
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> Any:
         if self.cfg.optim_wrapper.get('type') == 'AmpOptimWrapper':
@@ -34,26 +34,26 @@ class TrainRunner(Runner):
             super()._init_model_weights()
 
     @staticmethod
-    def build_dataloader(*arguments: Any, **settings: Any) -> DataLoader:
-        loader = Runner.build_dataloader(*arguments, **settings)
+    def build_dataloader(*args: Any, **kwargs: Any) -> DataLoader:
+        loader = Runner.build_dataloader(*args, **kwargs)
         loader.worker_init_fn = functools.partial(start_worker, loader.worker_init_fn)
         return loader
 
     def dump_config(self) -> None:
-        """Not yet: a run that is refused must leave an earlier run's config as it is."""
+        """Do nothing here, because a run that is refused must not replace an earlier config."""
 
-    def call_hook(self, fn_name: str, **arguments: Any) -> None:
-        if fn_name == 'after_val_epoch':  # before a checkpoint is saved with it
+    def call_hook(self, fn_name: str, **kwargs: Any) -> None:
+        if fn_name == 'after_val_epoch':  # Record it before any hook saves a checkpoint.
             self.message_hub.update_info(_VALIDATED, self.iter)
-        super().call_hook(fn_name, **arguments)
+        super().call_hook(fn_name, **kwargs)
         if fn_name == 'before_train':
             self._save_config()
-            if self._owes_validation():
+            if self._validation_is_pending():
                 self.val_loop.run()
 
     @master_only
     def _save_config(self) -> None:
-        """Whole or not at all, and never over the file that the user wrote."""
+        """Save the config atomically, and never over a file that the user wrote."""
         source = Path(self.cfg.filename or f'{self.timestamp}.py')
         path = Path(self.work_dir, source.name)
         if path.resolve() == source.resolve() and not is_saved(self.cfg):
@@ -62,8 +62,8 @@ class TrainRunner(Runner):
         saved[SAVED_KEY] = True
         write_text(path, saved.dump())
 
-    def _owes_validation(self) -> bool:
-        """A checkpoint precedes its step's validation, which may have found it the best."""
+    def _validation_is_pending(self) -> bool:
+        """Return whether the run stopped between a checkpoint and the validation of that step."""
         loop = self.train_loop
         if not (self.iter and self.val_loop) or self.message_hub.get_info(_VALIDATED) == self.iter:
             return False
@@ -75,8 +75,8 @@ class TrainRunner(Runner):
         loop._decide_current_val_interval()
         return done >= loop.val_begin and (done % loop.val_interval == 0 or done == last)
 
-    def resume(self, *arguments: Any, **settings: Any) -> None:
+    def resume(self, *args: Any, **kwargs: Any) -> None:
         with fitting_schedule(self):
-            super().resume(*arguments, **settings)
+            super().resume(*args, **kwargs)
         if optimizer := getattr(self.optim_wrapper, 'optimizer', None):
             match_layouts(optimizer)

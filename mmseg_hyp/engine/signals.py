@@ -41,7 +41,7 @@ def catch_stop_signals(callback: Callable[[signal.Signals], None]) -> Iterator[N
 
 
 def _exit_on_second_interrupt(signal_numbers: socket.socket) -> None:
-    """``torchrun`` forwards a second Ctrl-C as SIGTERM, so either signal counts as the second."""
+    """Exit on any stop signal after a Ctrl-C. ``torchrun`` forwards a second one as SIGTERM."""
     interrupted_at = None
     with signal_numbers:
         while received := signal_numbers.recv(1):
@@ -70,7 +70,7 @@ def start_worker(start: Callable[[int], None] | None, worker: int) -> None:
         os._exit(0)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, 'sigwaitinfo'):  # macOS lacks it
+    if hasattr(signal, 'sigwaitinfo'):  # macOS does not have it.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         threading.Thread(target=wait_for_parent, args=(os.getppid(),), daemon=True).start()
     if start:

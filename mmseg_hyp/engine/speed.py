@@ -1,4 +1,4 @@
-"""The fast forms of a model: mixed precision, channels last, and batch norm folded away."""
+"""Speeding a model up with mixed precision, channels-last and folded batch norm."""
 
 import itertools
 from collections.abc import Iterator
@@ -18,17 +18,17 @@ _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)
 
 
 def mixed_precision() -> dict[str, Any] | None:
-    """The settings of the ``AmpOptimWrapper`` that this hardware is faster with, if any."""
+    """Return settings for ``AmpOptimWrapper``, or ``None`` if this hardware is faster without."""
     if not torch.cuda.is_available():
         return {} if torch.cpu._is_avx512_bf16_supported() else None
     generation = torch.cuda.get_device_capability()[0]
-    if generation >= 8:  # bfloat16 needs no loss scale, whose check makes the host wait
+    if generation >= 8:  # bfloat16 needs no loss scaling, which would synchronise with the GPU.
         return {'dtype': 'bfloat16', 'loss_scale': {'enabled': False}}
     return {} if generation == 7 else None
 
 
 def put_channels_last(model: nn.Module) -> None:
-    """Lay the convolutions' weights out so, which their outputs then follow."""
+    """Convert the convolution weights to channels-last, and speed up dilated depthwise ones."""
     for module in model.modules():
         if isinstance(module, _CONVOLUTIONS):
             weight = module.weight
@@ -38,7 +38,10 @@ def put_channels_last(model: nn.Module) -> None:
 
 
 def match_layouts(optimizer: torch.optim.Optimizer) -> None:
-    """Lay a loaded state out as its parameters are. Fused steps pair their elements by address."""
+    """Convert an optimiser's loaded state to the memory format of its parameters.
+
+    Fused optimisers pair the elements of the two by their position in memory.
+    """
     for part in getattr(optimizer, 'optimizers', [optimizer]):
         for parameter, state in part.state.items():
             for key, value in state.items():
@@ -47,28 +50,35 @@ def match_layouts(optimizer: torch.optim.Optimizer) -> None:
 
 
 def prepare_for_inference(model: nn.Module) -> None:
-    """Make ``model`` faster at predicting, and unfit for training or loading weights."""
+    """Speed up ``model`` for inference. It can then no longer be trained or load weights."""
     model.eval()
-    for owner in list(model.modules()):
-        for convolution, name in _normalised_convolutions(owner):
-            norm = getattr(owner, name)
+    for parent in list(model.modules()):
+        for convolution, name in _normalised_convolutions(parent):
+            norm = getattr(parent, name)
             plain = type(convolution) in _CONVOLUTIONS and 'weight' in convolution._parameters
             if plain and isinstance(norm, _BatchNorm) and norm.running_mean is not None:
-                own: Any = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
+                assert norm.running_var is not None
                 convolution.weight, convolution.bias = fuse_conv_bn_weights(
-                    convolution.weight, convolution.bias, *own
+                    convolution.weight,
+                    convolution.bias,
+                    norm.running_mean,
+                    norm.running_var,
+                    norm.eps,
+                    norm.weight,
+                    norm.bias,
                 )
-                setattr(owner, name, nn.Identity())
+                setattr(parent, name, nn.Identity())
     put_channels_last(model)
 
 
-def _normalised_convolutions(owner: Any) -> Iterator[tuple[Any, str]]:
-    """Each layer with the name of the one that it is known to feed, and nothing else."""
-    if type(owner) is ConvModule and owner.with_norm and owner.order[:2] == ('conv', 'norm'):
-        yield owner.conv, owner.norm_name
-    elif type(owner) in (BasicBlock, Bottleneck):
-        for number in range(1, 4 if type(owner) is Bottleneck else 3):
-            yield getattr(owner, f'conv{number}'), getattr(owner, f'norm{number}_name')
-    elif type(owner).forward is nn.Sequential.forward:
-        for (_, first), (name, _) in itertools.pairwise(list(owner._modules.items())):
+def _normalised_convolutions(parent: Any) -> Iterator[tuple[Any, str]]:
+    """Yield each layer whose output goes to exactly one other layer, with that layer's name."""
+    if type(parent) is ConvModule and parent.with_norm and parent.order[:2] == ('conv', 'norm'):
+        yield parent.conv, parent.norm_name
+    elif type(parent) in (BasicBlock, Bottleneck):
+        numbers = (1, 2, 3) if type(parent) is Bottleneck else (1, 2)
+        for number in numbers:
+            yield getattr(parent, f'conv{number}'), getattr(parent, f'norm{number}_name')
+    elif type(parent).forward is nn.Sequential.forward:
+        for (_, first), (name, _) in itertools.pairwise(list(parent._modules.items())):
             yield first, name

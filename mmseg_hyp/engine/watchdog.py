@@ -27,10 +27,10 @@ class Watchdog(Hook):
     context ends, Ctrl-C and SIGTERM save a checkpoint and then raise ``Terminated``.
     """
 
-    priority = 'ABOVE_NORMAL'  # before checkpoints are saved
+    priority = 'ABOVE_NORMAL'  # It must run before checkpoints are saved.
 
     def __init__(self) -> None:
-        # Signal numbers, or 0 for none: the one this rank received, and the one all ranks know of.
+        # The signal that this rank received, and the one that all ranks know of. 0 means none.
         self._received_signal = 0
         self._shared_signal = 0
         self._launcher = os.getppid() if torch.distributed.is_torchelastic_launched() else None
@@ -45,7 +45,7 @@ class Watchdog(Hook):
             raise KeyboardInterrupt  # It came after the last step, but the caller must stop too.
 
     def before_train(self, runner: Runner) -> None:
-        """Until now there was nothing to save, so a signal could interrupt a download."""
+        """Start catching signals. Before this point they may interrupt, as nothing is lost."""
         self._cleanup.enter_context(catch_stop_signals(self._record_signal))
 
     def _record_signal(self, number: signal.Signals) -> None:
@@ -64,14 +64,14 @@ class Watchdog(Hook):
             raise InputError(f'the loss is not finite at iteration {runner.iter + 1}. {_ADVICE}')
 
     def before_val_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        """Keep what ``RecoveryHook`` saved: hooks such as EMA swap the weights for validation."""
+        """Stop without a new save, because hooks such as EMA swap the weights for validation."""
         self._synchronize(failed=False)
         if self._shared_signal:
             keep_last_checkpoint(Path(runner.work_dir))
             self._stop(runner)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        """A finite loss can still have had an infinite gradient, or infinite batch statistics."""
+        """Refuse weights or batch statistics that are not finite, which a finite loss can hide."""
         buffers = runner.model.named_buffers()
         statistics = [(name, buffer) for name, buffer in buffers if '.running_' in name]
         for name, weight in (*runner.model.named_parameters(), *statistics):

@@ -19,7 +19,7 @@ _RGB_BANDS = 3
 
 
 def adapt_input_weights(weight: Tensor, bands: int) -> Tensor:
-    """Adapt the weights of a convolution on RGB images to another number of bands.
+    """Adapt the weights of a convolution on RGB images to another number of spectral bands.
 
     The first three bands keep their RGB filters, and further bands start from the mean filter.
     With fewer bands, the dropped filters are shared among the others. The result is scaled so that
@@ -42,7 +42,7 @@ def adapt_input_weights(weight: Tensor, bands: int) -> Tensor:
 
 @contextmanager
 def check_pretrained_weights(runner: Runner) -> Iterator[None]:
-    """Around ``init_weights``: adapt pretrained weights to the input, and refuse a poor fit.
+    """Enter this around ``init_weights``, to adapt pretrained weights and refuse a poor fit.
 
     Backbones rename and resize the stored weights in their own ways, so this observes what
     reaches each layer instead of reading the file.
@@ -130,7 +130,7 @@ def _fits(stored: Any, parameter: nn.Parameter) -> bool:
 
 
 def _share(module: nn.Module, loaded: set[nn.Parameter]) -> float:
-    """The share of parameter values that were loaded. Buffers, such as counters, do not count."""
+    """Return the share of parameter values that were loaded. Buffers do not count."""
     total = sum(parameter.numel() for parameter in module.parameters())
     fitted = sum(parameter.numel() for parameter in module.parameters() if parameter in loaded)
     return fitted / max(total, 1)

@@ -6,7 +6,7 @@ from mmengine.model import BaseTTAModel, is_model_wrapper
 
 
 def unwrapped(model: Any) -> Any:
-    """``model`` without its wrappers for several ranks and for test-time augmentation."""
+    """Return ``model`` without its wrappers for distribution and test-time augmentation."""
     while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
         model = model.module
     return model

@@ -11,7 +11,7 @@ any_stage = dict(
     norm_cfg=norm_cfg,
 )
 
-# A config replaces a list whole, so the two stages have names for others to build on.
+# A derived config can only replace a whole list, so the two stages are named for it to reuse.
 fcn_stage = dict(
     any_stage,
     type='FCNHead',

@@ -1,4 +1,4 @@
-"""For fine-tuning in a few thousand steps. The rates were chosen on CamVid's `val`."""
+"""For fine-tuning in a few thousand steps. The learning rates were chosen on CamVid's `val`."""
 
 train_cfg = dict(type='ResumableIterBasedTrainLoop', max_iters=1500, val_interval=750)
 optim_wrapper = dict(

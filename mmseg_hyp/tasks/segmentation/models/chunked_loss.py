@@ -59,7 +59,7 @@ def use_chunked_loss(model: nn.Module) -> None:
     """Give :class:`ChunkedLossMixin` to a built head, or to all heads of a built model."""
     for module in model.modules():
         if isinstance(module, BaseDecodeHead) and not isinstance(module, ChunkedLossMixin):
-            module.__class__ = _with_chunked_loss(type(module))
+            module.__class__ = _with_chunked_loss(module.__class__)
 
 
 @functools.cache

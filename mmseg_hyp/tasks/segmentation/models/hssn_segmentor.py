@@ -34,7 +34,7 @@ def add_hssn_decoding(segmentor: Any) -> None:
     """Give a built segmentor :class:`HSSNDecodingMixin`, if its last head is an HSSN head."""
     head = last_head(segmentor)
     if isinstance(head, HSSNMixin) and not isinstance(segmentor, HSSNDecodingMixin):
-        segmentor.__class__ = _with_hssn_decoding(type(segmentor))
+        segmentor.__class__ = _with_hssn_decoding(segmentor.__class__)
         head.has_decoding_segmentor = True
 
 
