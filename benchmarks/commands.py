@@ -17,7 +17,7 @@ from PIL import Image
 from benchmarks.inputs import STOCK, tree_of
 from benchmarks.timing import Case, Cost, now
 from mmseg_hyp.config.loading import load_config
-from mmseg_hyp.tasks.segmentation.scenes import draw_scene
+from mmseg_hyp.tasks.segmentation.scenes import generate_scene
 from mmseg_hyp.utils.settings import shipped_configs
 
 _OURS = ('-m', 'mmseg_hyp')
@@ -52,7 +52,7 @@ def _run(device: str, *arguments: object, per_image: bool = False) -> Cost:
 
 
 def _scenes(root: Path, count: int, size: tuple[int, int]) -> Path:
-    image, ids = draw_scene(0)
+    image, ids = generate_scene(0)
     pictures = {
         'leftImg8bit': image.resize(size),
         'gtFine': ids.resize(size, Image.Resampling.NEAREST),

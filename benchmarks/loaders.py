@@ -18,9 +18,9 @@ from mmseg_hyp.studies.reproduction.smoke_data import write_smoke_data
 from mmseg_hyp.task import get_task
 from mmseg_hyp.tasks.horizon.datasets import HLW
 from mmseg_hyp.tasks.horizon.transforms import SquareView
-from mmseg_hyp.tasks.segmentation.scenes import draw_scene
+from mmseg_hyp.tasks.segmentation.scenes import generate_scene
 from mmseg_hyp.tasks.stereo.datasets import PackPair, SceneFlow
-from mmseg_hyp.tasks.stereo.scenes import draw_pair
+from mmseg_hyp.tasks.stereo.scenes import generate_pair
 from tests import formats
 
 #: The usual width and height of each dataset's frames.
@@ -48,7 +48,7 @@ def cases(device: str) -> Iterator[Case]:
 
 def _cases(name: str, size: tuple[int, int], root: Path) -> Iterator[Case]:
     """The frame is a synthetic scene, enlarged; its noise compresses much as a photo does."""
-    picture, ids = draw_scene(0)
+    picture, ids = generate_scene(0)
     values = np.asarray(ids.resize(size, Image.Resampling.NEAREST)) % 12
     ((_, label),) = formats.write(name, root, frames=[(picture.resize(size), values)])
     if name == 'idd':
@@ -88,7 +88,7 @@ def _training(root: Path, label: Path) -> Case:
 
 def _other_tasks(root: Path) -> Iterator[Case]:
     write_smoke_data(root)
-    photo = draw_scene(0)[0].resize((2048, 1365))
+    photo = generate_scene(0)[0].resize((2048, 1365))
     photo.save(root / 'hlw/images/0.jpg')
     hlw = HLW(root / 'hlw', 'train', pipeline=[SquareView(224)])
     yield Case(
@@ -99,7 +99,7 @@ def _other_tasks(root: Path) -> Iterator[Case]:
 
     flow = SceneFlow(root / 'sceneflow', pipeline=[PackPair()])
     pair = flow.get_data_info(0)['pair']
-    views, truth = draw_pair([0], (540, 960), 190)
+    views, truth = generate_pair([0], (540, 960), 190)
     files = (pair.left, pair.right, pair.disparity)
     for values, file in zip((*views, truth), files, strict=True):
         Image.fromarray(values).save(file)

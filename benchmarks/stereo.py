@@ -12,7 +12,7 @@ from benchmarks.timing import Case
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import mixed_precision, put_channels_last
 from mmseg_hyp.tasks.stereo.head import DisparityHead
-from mmseg_hyp.tasks.stereo.scenes import draw_pair
+from mmseg_hyp.tasks.stereo.scenes import generate_pair
 
 
 def cases(device: str) -> Iterator[Case]:
@@ -27,7 +27,7 @@ def cases(device: str) -> Iterator[Case]:
 
 
 def _pair(device: str, size: tuple[int, int]) -> list[torch.Tensor]:
-    views, truth = (torch.from_numpy(own).to(device) for own in draw_pair([0], size, 190))
+    views, truth = (torch.from_numpy(own).to(device) for own in generate_pair([0], size, 190))
     return [views.permute(0, 3, 1, 2).unsqueeze(0), truth.unsqueeze(0)]
 
 

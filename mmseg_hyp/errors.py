@@ -11,11 +11,11 @@ class InputError(ValueError):
     """
 
 
-def some(names: Sequence[str], most: int = 3) -> str:
+def abbreviate(names: Sequence[str], most: int = 3) -> str:
     """Join the first ``most`` names for a message, and say how many are left out.
 
     Example:
-        >>> some(['a', 'b', 'c', 'd'], 2)
+        >>> abbreviate(['a', 'b', 'c', 'd'], 2)
         'a, b and 2 more'
     """
     more = f' and {len(names) - most} more' if len(names) > most else ''

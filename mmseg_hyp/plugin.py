@@ -40,5 +40,3 @@ for _module in (
     'tasks.stereo.task',
 ):
     import_module(f'mmseg_hyp.{_module}')
-
-import_module('mmseg_hyp.engine.step_guard').refuse_euclidean_steps()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.utils.settings import nodes, type_name
+from mmseg_hyp.utils.settings import nested_dicts, type_name
 
 if TYPE_CHECKING:
     import numpy as np
@@ -108,7 +108,7 @@ class Task:
 
     def recognises(self, model: Mapping[str, Any]) -> bool:
         """Tell whether a model's settings are of this task."""
-        return any(type_name(part.get('type')) in self.model_types for part in nodes(model))
+        return any(type_name(part.get('type')) in self.model_types for part in nested_dicts(model))
 
     def require(self, feature: str) -> None:
         """Raise an error unless the task supports a command or a flag."""

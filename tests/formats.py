@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mmseg_hyp.tasks.segmentation.scenes import draw_scene
+from mmseg_hyp.tasks.segmentation.scenes import generate_scene
 from tests.helpers import CLASSES
 
 #: What a frame's values 0 to 11 stand for: CamVid's classes, and void.
@@ -26,7 +26,7 @@ def blocks(count=3):
     random = np.random.default_rng(0)
     return [
         (
-            draw_scene(seed)[0].resize((96, 64)),
+            generate_scene(seed)[0].resize((96, 64)),
             random.integers(12, size=(8, 8)).repeat(8, 0).repeat(12, 1),
         )
         for seed in range(count)

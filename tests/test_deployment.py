@@ -20,7 +20,7 @@ from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.rbc.stereo import read_disparity
 from mmseg_hyp.tasks.horizon.datasets import Lines
 from mmseg_hyp.tasks.segmentation.graph import _AdaptivePool
-from mmseg_hyp.tasks.stereo.scenes import draw_pair
+from mmseg_hyp.tasks.stereo.scenes import generate_pair
 from tests.helpers import NARROW, REPOSITORY, TINY, command, options, results_in
 
 LINES = REPOSITORY / 'configs/horizon/lines_small.py'
@@ -189,7 +189,7 @@ def test_opening_a_checkpoint_imports_nothing(trained, tmp_path, monkeypatch, st
 
 
 def test_stereo_folders_give_disparities_and_chosen_pixels(stereo_checkpoint, tmp_path):
-    views, _ = draw_pair([1], (35, 70), 30)
+    views, _ = generate_pair([1], (35, 70), 30)
     for side, view in zip(('left', 'right'), views, strict=True):
         (tmp_path / side).mkdir()
         Image.fromarray(view).save(tmp_path / side / 'a.png')

@@ -18,7 +18,7 @@ from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import prepare_for_inference, put_channels_last
 from mmseg_hyp.geometry import gyroplane_logits
 from mmseg_hyp.tasks.segmentation.models.chunked_loss import use_chunked_loss
-from mmseg_hyp.tasks.segmentation.scenes import draw_scene
+from mmseg_hyp.tasks.segmentation.scenes import generate_scene
 from tests.helpers import TINY, command, results_in
 
 
@@ -83,7 +83,7 @@ def test_the_classifier_compiles_without_a_graph_break(feature_map):
 
 @pytest.mark.parametrize('seed', range(6))
 def test_the_augmentations_give_the_stock_ones_samples(seed):
-    image, ids = draw_scene(seed)
+    image, ids = generate_scene(seed)
     sizes = dict(scale=(400, 200), ratio_range=(0.5, 2))
     ours = [dict(type='ScaledCrop', crop_size=(120, 150), **sizes)]
     stock = [

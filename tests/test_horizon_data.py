@@ -209,7 +209,7 @@ def test_every_bad_photo_is_listed(tmp_path):
     (folder / '1.jpg').unlink()
     (folder / '2.jpg').write_bytes((folder / '2.jpg').read_bytes()[:900])
     Image.new('RGB', (150, 100)).save(folder / '4.jpg')
-    faults = list(HLW(tmp_path).faults(range(6)))
+    faults = list(HLW(tmp_path).find_problems(range(6)))
     for fault, text in zip(
         faults, ('1.jpg is missing', '2.jpg is cut', '4.jpg is 150x100'), strict=True
     ):

@@ -161,3 +161,10 @@ def test_our_heads_do_not_check_their_own_values():
         horizon.loss(torch.randn(2, 2, 100), torch.rand(2, 1, 2))
         stereo.loss([tuple(torch.randn(2, 1, 2, 3, 3))], torch.rand(1, 6, 6))
     assert not operations.names & {'_local_scalar_dense', '_assert_async'}
+
+
+def test_a_batch_of_single_labels_is_not_mixed_into_one_target():
+    labels = torch.tensor([0, 2])
+    with pytest.raises(ValueError, match='use gaussian_target'):
+        rbc.mixture_target(labels, 3)
+    assert rbc.mixture_target(labels, 3, dim=0).tolist() == [0.5, 0, 0.5]

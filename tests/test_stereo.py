@@ -19,7 +19,7 @@ from mmseg_hyp.tasks.stereo.datasets import PackPair, SceneFlow
 from mmseg_hyp.tasks.stereo.head import DisparityHead
 from mmseg_hyp.tasks.stereo.losses import cdf_distance, neighbourhood_target
 from mmseg_hyp.tasks.stereo.metric import StereoMetric
-from mmseg_hyp.tasks.stereo.scenes import draw_pair
+from mmseg_hyp.tasks.stereo.scenes import generate_pair
 from tests.helpers import NARROW, REPOSITORY, command, options, real, results_in, run
 
 
@@ -173,11 +173,11 @@ def test_edges_come_from_the_image_or_from_the_disparities(edges, error):
 
 
 def test_generated_views_match_at_their_disparities():
-    views, truth = draw_pair([3], (96, 256), 60)
+    views, truth = generate_pair([3], (96, 256), 60)
     found = cv2.StereoSGBM_create(0, 64, 5, 600, 2400).compute(*views) / 16
     assert np.median(abs(found - truth)[found > 0]) < 0.3
     assert abs(np.diff(truth)).max() > 3
-    assert np.array_equal(draw_pair([3], (96, 256), 60)[0], views)
+    assert np.array_equal(generate_pair([3], (96, 256), 60)[0], views)
 
 
 def test_two_ranks_score_as_one_and_the_report_has_pictures(stereo_checkpoint, tmp_path):
@@ -192,7 +192,7 @@ def test_two_ranks_score_as_one_and_the_report_has_pictures(stereo_checkpoint, t
     assert 'Sparsification error, edges' in (tmp_path / 'one/report.html').read_text()
 
     saved = [read_disparity(path) for path in sorted(tmp_path.glob('out/*.pfm'))]
-    truths = [draw_pair((0, 37, 70, 60, index), (37, 70), 60)[1] for index in range(3)]
+    truths = [generate_pair((0, 37, 70, 60, index), (37, 70), 60)[1] for index in range(3)]
     assert abs(np.subtract(saved, truths)).mean() == pytest.approx(one['metrics']['EPE'], rel=1e-4)
 
 

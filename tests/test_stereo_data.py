@@ -157,7 +157,7 @@ def test_rgba_and_grey_views_read_as_rgb_and_other_sizes_are_refused(tmp_path):
     dataset = load('sceneflow', tmp_path)
     assert np.array_equal(dataset[0]['inputs'], np.full((2, 3, 2, 3), 9))
     write_png(folder / 'right/0006.png', np.zeros((2, 4), np.uint8))
-    assert 'right/0006.png is 4x2' in next(dataset.faults(range(1)))
+    assert 'right/0006.png is 4x2' in next(dataset.find_problems(range(1)))
 
 
 def test_a_small_pair_is_padded_to_the_crop_with_unknown_pixels():

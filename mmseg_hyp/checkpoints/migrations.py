@@ -13,7 +13,7 @@ from typing import Any
 from mmengine import Config
 
 from mmseg_hyp.checkpoints.printed_config import PARSING_ERRORS, parse_printed_config
-from mmseg_hyp.utils.settings import datasets_in, nodes
+from mmseg_hyp.utils.settings import datasets_in, nested_dicts
 
 #: Format 1 did not record a model's task. It had segmentation and these two.
 _FORMAT_1_HEADS = {'HorizonHead': 'horizon', 'DisparityHead': 'stereo'}
@@ -31,7 +31,7 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
 
 def _spec_of_format_1(text: str, printed_config: str) -> dict[str, Any]:
     spec = json.loads(text)
-    types = [part.get('type') for part in nodes(spec['model'])]
+    types = [part.get('type') for part in nested_dicts(spec['model'])]
     tasks = [task for head, task in _FORMAT_1_HEADS.items() if head in types]
     spec['task'] = tasks[0] if tasks else 'segmentation'
     classes = [branch[-1] for branch in spec['branches']]

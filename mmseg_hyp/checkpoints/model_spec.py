@@ -20,7 +20,13 @@ from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.task import get_task, task_of
-from mmseg_hyp.utils.settings import datasets_in, forget_pretrained, model_of, nodes, type_name
+from mmseg_hyp.utils.settings import (
+    datasets_in,
+    forget_pretrained,
+    model_of,
+    nested_dicts,
+    type_name,
+)
 
 #: Settings that only training needs. Some of them name files, hosts or packages.
 _TRAINING_ONLY = (
@@ -71,7 +77,7 @@ class ModelSpec:
             facts: What the task found in the data, if it was inspected.
         """
         task, model = task_of(config), model_of(config)
-        for part in nodes(model):
+        for part in nested_dicts(model):
             _drop_training_settings(part)
         steps = [
             step
@@ -126,7 +132,7 @@ class ModelSpec:
         """Return the model's settings, provided that every type in them is registered already."""
         model = ConfigDict(copy.deepcopy(self.model))
         known = {*MODELS.module_dict, *MODELS.root.module_dict} - set(_IMPORTING)
-        for part in nodes(model):
+        for part in nested_dicts(model):
             _drop_training_settings(part)
             for kind in (part[key] for key in ('type', 'base') if key in part):
                 if not isinstance(kind, str) or kind not in known:

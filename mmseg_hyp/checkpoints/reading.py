@@ -10,7 +10,7 @@ from torch import nn
 
 from mmseg_hyp.checkpoints.migrations import migrate_checkpoint
 from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.hierarchy import name_key
 
 FORMAT_VERSION = 2
@@ -110,7 +110,7 @@ def _weight_problems(
         ('it also has', extra),
     ):
         if names:
-            yield f'{label} {some(names)}'
+            yield f'{label} {abbreviate(names)}'
 
 
 def class_problems(trained: Sequence[str] | None, tested: Sequence[str] | None) -> Iterator[str]:

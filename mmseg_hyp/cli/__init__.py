@@ -73,7 +73,7 @@ def _describe(error: Exception) -> str:
     message = str(error).rpartition(f'{type(error).__name__}: ')[2].strip()
     if isinstance(error, InputError | OSError):
         return message
-    # Most others come from a library that was given a wrong setting. Some are faults of ours.
+    # Most others come from a library that was given a wrong setting. Some are problems of ours.
     with tempfile.NamedTemporaryFile('w', prefix='mmseg-hyp-', suffix='.log', delete=False) as log:
         traceback.print_exception(error, file=log)
     return f'{type(error).__name__}: {message[:_LONGEST_MESSAGE]}\nThe details are in {log.name}'

@@ -40,7 +40,8 @@ def verify_archive(path: Path) -> None:
         except _ZIP_ERRORS as error:
             raise InputError(
                 f'{path} is cut short or damaged ({error}). Replace it with an intact copy, or '
-                'delete it if it is a download'
+                'delete it: a download is then fetched again, and --resume takes the checkpoint '
+                'before it'
             ) from None
 
 

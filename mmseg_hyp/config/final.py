@@ -16,10 +16,11 @@ from mmseg_hyp.checkpoints.work_dirs import find_checkpoint, last_checkpoint
 from mmseg_hyp.config.domains import choose_domains
 from mmseg_hyp.config.options import Options
 from mmseg_hyp.config.smoke import shrink
+from mmseg_hyp.engine.parts import select_engine_parts
 from mmseg_hyp.engine.speed import mixed_precision
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.task import Task, task_of
-from mmseg_hyp.utils.settings import datasets_in, datasets_of, nodes, type_name
+from mmseg_hyp.utils.settings import datasets_in, datasets_of, nested_dicts, type_name
 
 _REQUIRED_KEYS = {
     'train': ('model', 'train_dataloader', 'train_cfg', 'optim_wrapper'),
@@ -43,6 +44,7 @@ def final_config(
     config = apply_options(source, options)
     config.merge_from_dict(dict(overrides or {}))
     task_of(config).apply_facts(config, facts)
+    select_engine_parts(config)
     return config
 
 
@@ -157,7 +159,7 @@ def _apply_scoring_options(config: Config, options: Options, task: Task) -> None
 
 
 def _task_metrics(config: Config, task: Task) -> list[Any]:
-    metrics = nodes(config.get('test_evaluator'))
+    metrics = nested_dicts(config.get('test_evaluator'))
     return [metric for metric in metrics if metric.get('type') in task.metric_types]
 
 
@@ -185,7 +187,7 @@ def _set_protocol(config: Config, options: Options, task: Task) -> None:
 def _set_predictions_dir(config: Config, options: Options, task: Task) -> None:
     """Have one metric write the predictions. That is the task's own, if the config has it."""
     if options.predictions_dir:
-        parts = nodes(config.test_evaluator)
+        parts = nested_dicts(config.test_evaluator)
         others = [part for part in parts if 'Metric' in type_name(part.get('type'))]
         for metric in (_task_metrics(config, task) or others)[:1]:
             metric.update(output_dir=options.predictions_dir, keep_results=True)

@@ -2,7 +2,7 @@
 
 from mmengine import Config
 
-from mmseg_hyp.utils.settings import datasets_of, forget_pretrained, nodes
+from mmseg_hyp.utils.settings import datasets_of, forget_pretrained, nested_dicts
 
 _ITERATIONS = 3
 _CROP = (128, 128)
@@ -22,14 +22,14 @@ def shrink(config: Config) -> None:
             'log_processor.by_epoch': False,
         }
     )
-    for step in nodes([dataset.get('pipeline') for dataset in datasets_of(config, 'train')]):
+    for step in nested_dicts([dataset.get('pipeline') for dataset in datasets_of(config, 'train')]):
         if 'crop_size' in step:
             step['crop_size'] = _CROP
-    for part in nodes([config.model, config.get('data_preprocessor')]):
+    for part in nested_dicts([config.model, config.get('data_preprocessor')]):
         if part.get('type') == 'SegDataPreProcessor' and part.get('size'):
             part['size'] = _CROP
         forget_pretrained(part)  # Nothing is downloaded.
-        if any(start.get('type') == 'Pretrained' for start in nodes(part.get('init_cfg'))):
+        if any(start.get('type') == 'Pretrained' for start in nested_dicts(part.get('init_cfg'))):
             del part['init_cfg']
     if '://' in (config.get('load_from') or ''):
         config.load_from = None

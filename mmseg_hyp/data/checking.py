@@ -26,7 +26,7 @@ from tqdm import tqdm
 
 from mmseg_hyp import __version__
 from mmseg_hyp.data.image_format import ImageSummary, inspect_image
-from mmseg_hyp.data.label_tables import IGNORED, runs
+from mmseg_hyp.data.label_tables import IGNORED, run_length_encode
 from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.utils.files import write_text
@@ -68,7 +68,7 @@ class Findings:
         images: The summary of each valid image, by its path.
         shapes: The first image of each height and width, by its index.
         pixels: How many pixels of the valid images have each label value, (256,).
-        faults: What stops a run.
+        problems: What stops a run.
         warnings: What a run passes over.
         conventions: For each convention of the masks, a file for each of its values.
         beside_ignored: The first two classes of the masks that have ignored pixels too, each
@@ -78,7 +78,7 @@ class Findings:
     images: dict[str, ImageSummary] = field(default_factory=dict)
     shapes: dict[tuple[int, ...], int] = field(default_factory=dict)
     pixels: np.ndarray = field(default_factory=lambda: np.zeros(256, np.int64))
-    faults: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     conventions: dict[str, dict[str, str]] = field(default_factory=dict)
     beside_ignored: dict[tuple[int, ...], str] = field(default_factory=dict)
@@ -91,7 +91,7 @@ class Findings:
             total.shapes = {**part.shapes, **total.shapes}
             total.beside_ignored = {**part.beside_ignored, **total.beside_ignored}
             total.pixels += part.pixels
-            total.faults += part.faults
+            total.problems += part.problems
             total.warnings += part.warnings
             for convention, files in part.conventions.items():
                 total.conventions[convention] = {**files, **total.conventions.get(convention, {})}
@@ -118,7 +118,7 @@ def check_samples(
         known = _load(cache)
     results: dict[str, Any] = {key: known[key] for key in keys if key in known}
     pending = {key: index for key, index in zip(keys, indices, strict=True) if key not in results}
-    faults: list[str] = []
+    problems: list[str] = []
     try:
         outcomes = _inspect_all(samples, list(pending.values()), ranks)
         progress = tqdm(outcomes, title, len(pending), disable=rank > 0, delay=1, leave=False)
@@ -126,12 +126,12 @@ def check_samples(
             if isinstance(outcome, _Record):
                 results[key] = outcome
             else:
-                faults += outcome
+                problems += outcome
     finally:  # an interrupted check goes on where it stopped
         if pending:
             _save(cache, results)
 
-    findings = Findings(faults=list(dict.fromkeys(faults)))
+    findings = Findings(problems=list(dict.fromkeys(problems)))
     pixels, ordinary = [0] * 256, ImageSummary()
     for index, key, paths in zip(indices, keys, files, strict=True):
         if key not in results:
@@ -152,19 +152,19 @@ def check_samples(
 
 def _inspect(sample: Sample) -> _Record | list[str]:
     """Describe a sample, or list what is wrong with it."""
-    faults = []
+    problems = []
     try:
         header, image = inspect_image(sample.image)
     except InputError as error:
-        faults.append(str(error))
+        problems.append(str(error))
     try:
         report = sample.label.inspect()
-        labels = report.labels if faults else sample.align(report.labels, header)
+        labels = report.labels if problems else sample.align(report.labels, header)
     except InputError as error:
-        faults.append(str(error))
-    if faults:
-        return faults
-    counts = np.bincount(*runs(labels)).astype(np.int64)
+        problems.append(str(error))
+    if problems:
+        return problems
+    counts = np.bincount(*run_length_encode(labels)).astype(np.int64)
     (present,) = counts.nonzero()
     return _Record(
         labels.shape,

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from mmseg_hyp.data.images import Header, Raster, read_header, read_image, verify_8_bit
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 
 #: The share of a band's darkest and brightest pixels, such as dead ones, that its range leaves out.
 _OUTLIERS = 0.001
@@ -155,7 +155,7 @@ class ImageFormat:
         if not self.low:
             return f'{self.bands} bands of 8 bits'
         ranges = (f'{low:g} to {high:g}' for low, high in zip(self.low, self.high, strict=True))
-        return f'{self.bands} bands, with values from {some(list(dict.fromkeys(ranges)), 4)}'
+        return f'{self.bands} bands, with values from {abbreviate(list(dict.fromkeys(ranges)), 4)}'
 
     @property
     def is_8_bit_rgb(self) -> bool:
@@ -192,12 +192,12 @@ class ImageFormat:
 
     def _range_problem(self, image: ImageSummary) -> str | None:
         trained = f'the model was trained on values from {min(self.low):g} to {max(self.high):g}'
-        cure = 'give it images on the scale of the training images'
+        advice = 'give it images on the scale of the training images'
         if image.dtype == 'uint8':
             # Float files often hold the values of an 8-bit image.
             if min(self.low) >= 0 and 64 <= max(self.high) <= 255:
                 return None
-            return f'has 8 bits, but {trained}: {cure}'
+            return f'has 8 bits, but {trained}: {advice}'
         low, high = image.extremes
         floor, ceiling = self.limits
         width = max(self.high) - min(self.low)
@@ -205,7 +205,7 @@ class ImageFormat:
         far_wider = all(end - start > _FAR_WIDER * width for start, end in image.ranges)
         normalised = image.dtype.startswith('float') and 0 <= low < high <= 1 and width > 100
         if low < high and (all_clipped or far_wider or normalised):
-            return f'has values from {low:g} to {high:g}, but {trained}: {cure}'
+            return f'has values from {low:g} to {high:g}, but {trained}: {advice}'
         return None
 
     def _kept_bands(self, image: ImageSummary) -> int:

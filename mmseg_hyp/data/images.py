@@ -84,7 +84,7 @@ def read_image(path: Path, upright: bool = True) -> Raster:
                 pixels = _with_band_axis(np.asarray(image))
             else:
                 pixels = np.asarray(image.convert('RGBA'))[..., :3]
-            return Raster(turn(pixels, _orientation(image) if upright else 1))
+            return Raster(apply_orientation(pixels, _orientation(image) if upright else 1))
 
 
 def read_mask(path: Path) -> Raster:
@@ -141,7 +141,7 @@ def verify_8_bit(path: Path) -> Header | None:
             return header
 
 
-def turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def apply_orientation(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """Apply an EXIF orientation to an array whose first two axes are rows and columns."""
     if orientation not in _ORIENTATIONS:
         return pixels
@@ -248,4 +248,4 @@ def _read_tiff(tiff: tifffile.TiffFile, upright: bool) -> Raster:
     has_alpha = pixels.shape[2] in (2, 4) and any(
         sample in _ALPHA_SAMPLES for sample in page.extrasamples[-1:]
     )
-    return Raster(turn(pixels, header.orientation if upright else 1), has_alpha)
+    return Raster(apply_orientation(pixels, header.orientation if upright else 1), has_alpha)

@@ -18,7 +18,7 @@ from mmseg_hyp.hierarchy import name_key
 IGNORED = 255
 #: In a look-up table, this value marks the ids that the dataset does not have.
 _UNKNOWN = 254
-MOST_CLASSES = 254
+MAX_CLASSES = 254
 _DEFAULT_HINT = 'use the label files of that dataset and version, as they were shipped'
 _HINTS = {
     'mapillary_v1.2': f'{_DEFAULT_HINT}. Ids from 66 to 123 are v2.0, whose place is v2.0/labels',
@@ -34,13 +34,13 @@ class LabelTable:
         name: The name of the table, which is the stem of its file if it ships with the package.
         protocol: The column to use, ``'standard'`` or ``'paper'``.
         classes: The names of the model's classes, in the order of their indices.
-        own_rows: Pairs of an id and a class name, for a table that the user supplies.
+        custom_rows: Pairs of an id and a class name, for a table that the user supplies.
     """
 
     name: str
     protocol: str
     classes: tuple[str, ...]
-    own_rows: tuple[tuple[int, str], ...] = ()
+    custom_rows: tuple[tuple[int, str], ...] = ()
 
     @property
     def by_id(self) -> dict[int, int]:
@@ -60,7 +60,7 @@ class LabelTable:
 
     def map(self, ids: np.ndarray) -> np.ndarray:
         """Convert an array of ids to uint8 class indices of the same shape."""
-        values, lengths = runs(ids)
+        values, lengths = run_length_encode(ids)
         start, table = _lookup_table(self)
         labels = table.take(values.astype(np.int64) - start, mode='clip')
         if (labels != _UNKNOWN).all():
@@ -72,7 +72,7 @@ class LabelTable:
         )
 
 
-def runs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def run_length_encode(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Run-length encode an array, and return the values and their repeat counts.
 
     Consecutive pixels mostly share their label, so mapping the encoded values is several times
@@ -99,9 +99,9 @@ def _read_rows(table: str) -> list[dict[str, str]]:
 def _class_indices(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
     """Return the class indices by id and by label name."""
     indices = {name: index for index, name in enumerate(table.classes)}
-    if table.own_rows:
+    if table.custom_rows:
         by_key = {name_key(name): index for name, index in indices.items()}
-        rows = table.own_rows
+        rows = table.custom_rows
         return {value: by_key.get(name_key(name), IGNORED) for value, name in rows}, indices
     by_id, by_name = {}, {}
     for row in _read_rows(table.name):

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmseg_hyp.data.label_tables import IGNORED, LabelTable, runs
+from mmseg_hyp.data.label_tables import IGNORED, LabelTable, run_length_encode
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.utils.reading import check_size, open_image, read_grey, reading
 
@@ -133,7 +133,7 @@ class PanopticLabel(IdLabel):
             with open_image(self.path) as image:
                 colours = image if image.mode == 'RGB' else image.convert('RGB')
                 segments = np.frombuffer(colours.tobytes('raw', 'RGBX'), '<u4')
-            values, lengths = runs(segments)
+            values, lengths = run_length_encode(segments)
             present, inverse = np.unique(values & 0xFFFFFF, return_inverse=True)
             if self.categories and self.categories.keys().isdisjoint(present.tolist()):
                 raise InputError(

@@ -14,9 +14,9 @@ import numpy as np
 from mmseg_hyp.data.class_table import OPTIONAL_NAMES, ClassTable, Colour, voc_colours
 from mmseg_hyp.data.directories import MASK_EXTENSIONS, Directories, NamedFiles
 from mmseg_hyp.data.images import Raster, read_mask
-from mmseg_hyp.data.label_tables import IGNORED, runs
+from mmseg_hyp.data.label_tables import IGNORED, run_length_encode
 from mmseg_hyp.data.labels import IdLabel, LabelReport
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.hierarchy import name_key
 from mmseg_hyp.utils.reading import reading
 
@@ -25,17 +25,17 @@ _Decoded = tuple[np.ndarray, dict[str, str]]
 _WHITE = 255
 _MEANING_OF_WHITE = 'white (255)'
 _VISIBLE_COLOUR = 'the colour of the visible pixels'
-_COLOUR_CURE = 'write labelmap.txt, with a line such as "car:0,0,142::" for each class'
+_COLOUR_ADVICE = 'write labelmap.txt, with a line such as "car:0,0,142::" for each class'
 #: Masks beside a blank one that are read, at most, to see whether they use their alpha channel.
 _NEIGHBOURS = 64
 _VOC_IDS = voc_colours()
 
 
-def cure_for(convention: str) -> str:
+def advice_for(convention: str) -> str:
     """What to do about masks that disagree on a convention."""
     if convention == _MEANING_OF_WHITE:
         return 'give the id 255 a line in class_ids.csv, with a blank name if it is to be ignored'
-    return f'if the colours tell the classes, as after an image optimiser, {_COLOUR_CURE}'
+    return f'if the colours tell the classes, as after an image optimiser, {_COLOUR_ADVICE}'
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class _Colours:
     def of(cls, mask: Raster) -> '_Colours':
         if mask.palette is not None:
             indices = mask.pixels[..., 0]
-            used = np.unique(runs(indices)[0])
+            used = np.unique(run_length_encode(indices)[0])
             missing = max(int(used[-1]) + 1 - len(mask.palette), 0)
             table = np.vstack([mask.palette, np.tile([0, 0, 0, 255], (missing, 1))])
             return cls(indices, table.astype(np.int64), used, True)
@@ -61,7 +61,7 @@ class _Colours:
         pixels = mask.pixels.reshape(-1, bands)
         packed = np.zeros((len(pixels), 4), pixels.dtype)
         packed[:, :bands] = pixels
-        values, lengths = runs(packed.view(f'u{4 * pixels.itemsize}'))
+        values, lengths = run_length_encode(packed.view(f'u{4 * pixels.itemsize}'))
         distinct, inverse = np.unique(values, return_inverse=True)
         stored = distinct.view(pixels.dtype).reshape(-1, 4).astype(np.int64)
         rgb = stored[:, :3] if bands > 2 else stored[:, [0, 0, 0]]
@@ -134,11 +134,11 @@ class MaskLabel(IdLabel):
 
     def _unknown_colours(self, colours: _Colours) -> InputError:
         if not self.classes.colours_are_stated:
-            return InputError(f'is a colour picture: use masks of ids, or {_COLOUR_CURE}')
+            return InputError(f'is a colour picture: use masks of ids, or {_COLOUR_ADVICE}')
         unknown = [str(colour) for colour in colours.rgb if colour not in self.classes.colours]
         return InputError(
-            f'has colours that labelmap.txt lacks: {some(unknown)}. Add them there, or restore '
-            'the mask if it was resized or compressed'
+            f'has colours that labelmap.txt lacks: {abbreviate(unknown)}. Add them there, or '
+            'restore the mask if it was resized or compressed'
         )
 
     @property
@@ -182,8 +182,9 @@ class MaskLabel(IdLabel):
             raise self._unknown_colours(colours)
         if self._looks_reordered(colours):
             raise InputError(
-                f'has the palette {some(list(map(str, colours.rgb)))}, whose order suggests an '
-                f'image optimiser, so its indices may not be class ids: {_COLOUR_CURE}'
+                f'has the palette {abbreviate(list(map(str, colours.rgb)))}, whose order '
+                'suggests an image optimiser, so its indices may not be class ids: '
+                f'{_COLOUR_ADVICE}'
             )
         return colours.indices, _palette_conventions(colours)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmseg_hyp.data.images import Header, read_header, turn
+from mmseg_hyp.data.images import Header, apply_orientation, read_header
 from mmseg_hyp.data.labels import IdLabel
 from mmseg_hyp.errors import InputError
 
@@ -41,7 +41,7 @@ class Sample:
                 f'{labels.shape[1]}x{labels.shape[0]}: restore the two, or remove them'
             )
         if labels.shape != upright:  # its size tells that it was drawn on the stored pixels
-            labels = turn(labels, orientation)
+            labels = apply_orientation(labels, orientation)
         elif stored == upright and orientation in range(2, 9) and not self.label.is_upright:
             raise InputError(
                 f'{self.image} has an EXIF rotation ({orientation}), and nothing tells whether '

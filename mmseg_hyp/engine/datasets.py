@@ -37,7 +37,7 @@ def members(dataset: Any) -> Iterator[Any]:
 
 
 def check_datasets(datasets: Iterable[Any]) -> None:
-    """Refuse datasets that are empty, or whose method ``faults(indices)`` yields a problem."""
+    """Refuse datasets that are empty, or whose ``find_problems(indices)`` yields anything."""
     problems = []
     rank, ranks = dist.get_dist_info()
     for dataset in datasets:
@@ -45,9 +45,9 @@ def check_datasets(datasets: Iterable[Any]) -> None:
             if not len(member):
                 root = getattr(member, 'data_root', None)
                 problems.append(f'{type(member).__name__} found no images in {root}')
-            elif hasattr(member, 'faults'):
-                share = list(member.faults(range(rank, len(member), ranks)))
-                problems += [fault for part in dist.all_gather_object(share) for fault in part]
+            elif hasattr(member, 'find_problems'):
+                share = list(member.find_problems(range(rank, len(member), ranks)))
+                problems += [problem for part in dist.all_gather_object(share) for problem in part]
     refuse_data(problems)
 
 

@@ -17,7 +17,7 @@ _NOTICE = b'\nSaving a checkpoint after this step. Press Ctrl-C again to exit wi
 
 @contextmanager
 def catch_stop_signals(callback: Callable[[signal.Signals], None]) -> Iterator[None]:
-    """Pass Ctrl-C and SIGTERM to ``callback``, and exit at once on a second Ctrl-C.
+    """Pass Ctrl-C, SIGTERM and SIGHUP to ``callback``, and exit at once on a second Ctrl-C.
 
     Python runs signal handlers in the main thread, and only between its calls into torch. A
     separate thread therefore waits for the second Ctrl-C, which then also ends a long step.
@@ -35,9 +35,16 @@ def catch_stop_signals(callback: Callable[[signal.Signals], None]) -> Iterator[N
     with writer, ExitStack() as cleanup:
         cleanup.callback(writer.shutdown, socket.SHUT_WR)  # This ends the thread.
         cleanup.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
-        for number in _STOP_SIGNALS:
+        for number in (*_STOP_SIGNALS, *_hangup_signals()):
             cleanup.callback(signal.signal, number, signal.signal(number, handle))
         yield
+
+
+def _hangup_signals() -> list[signal.Signals]:
+    """Return the signal of a closed terminal, unless ``nohup`` has asked to ignore it."""
+    if not hasattr(signal, 'SIGHUP') or signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        return []
+    return [signal.SIGHUP]
 
 
 def _exit_on_second_interrupt(signal_numbers: socket.socket) -> None:
@@ -69,7 +76,8 @@ def start_worker(start: Callable[[int], None] | None, worker: int) -> None:
             pass
         os._exit(0)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, *_hangup_signals()):
+        signal.signal(number, signal.SIG_IGN)
     if hasattr(signal, 'sigwaitinfo'):  # macOS does not have it.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         threading.Thread(target=wait_for_parent, args=(os.getppid(),), daemon=True).start()

@@ -69,7 +69,9 @@ class StreamingMetric(BaseMetric):
         self.worst: list[WorstImage] = []
         self._image_count = 0
 
-    def keep(self, path: str, counts: Any, score: float | None, content: Callable[[], Any]) -> None:
+    def add_image(
+        self, path: str, counts: Any, score: float | None, content: Callable[[], Any]
+    ) -> None:
         """Add the result of one image.
 
         Args:

@@ -10,8 +10,8 @@ from mmengine.runner import Runner
 from torch import Tensor, nn
 
 from mmseg_hyp.engine.wrappers import unwrapped
-from mmseg_hyp.errors import InputError, some
-from mmseg_hyp.utils.settings import nodes, type_name
+from mmseg_hyp.errors import InputError, abbreviate
+from mmseg_hyp.utils.settings import nested_dicts, type_name
 
 #: Below this share of fitting parameters, a model is closer to random than to pretrained.
 _DEFAULT_MIN_FIT = 0.5
@@ -65,7 +65,7 @@ def check_pretrained_weights(runner: Runner) -> Iterator[None]:
     if runner._resume:  # The run's own checkpoint replaces all of these weights.
         return
     for name, part, source in parts:
-        share = _share(part, loaded)
+        share = _fit(part, loaded)
         summary = f'the pretrained file {source} {_describe_fit(part, name or "the model", loaded)}'
         _accept_or_refuse(runner, share, summary, is_complete=share == 1)
 
@@ -88,11 +88,11 @@ def check_load_from(runner: Runner, checkpoint: dict[str, Any]) -> None:
         for name, parameter in model.named_parameters()
         if _fits(weights.get(prefix + name), parameter)
     }
-    share = _share(model, loaded)
+    share = _fit(model, loaded)
     summary = f'load_from {_describe_fit(model, "the model", loaded)}'
     if not loaded:
         summary = "load_from has none of this model's weights under their names and shapes"
-    _accept_or_refuse(runner, max(share, _share(backbone, loaded)), summary, is_complete=share == 1)
+    _accept_or_refuse(runner, max(share, _fit(backbone, loaded)), summary, is_complete=share == 1)
 
 
 def _pretrained_parts(
@@ -104,7 +104,7 @@ def _pretrained_parts(
     """
     sources = [
         settings['checkpoint']
-        for settings in nodes(getattr(module, 'init_cfg', None))
+        for settings in nested_dicts(getattr(module, 'init_cfg', None))
         if type_name(settings.get('type')).startswith('Pretrained') and settings.get('checkpoint')
     ]
     for source in sources:
@@ -136,6 +136,16 @@ def _share(module: nn.Module, loaded: set[nn.Parameter]) -> float:
     return fitted / max(total, 1)
 
 
+def _fit(module: nn.Module, loaded: set[nn.Parameter]) -> float:
+    """Return the smaller of the loaded shares of values and of tensors.
+
+    The last stage of a backbone alone can hold most of its values.
+    """
+    tensors = list(module.parameters())
+    share_of_tensors = sum(tensor in loaded for tensor in tensors) / max(len(tensors), 1)
+    return min(_share(module, loaded), share_of_tensors)
+
+
 def _describe_fit(module: nn.Module, label: str, loaded: set[nn.Parameter]) -> str:
     parameters: Mapping[str, nn.Parameter] = dict(module.named_parameters())
     missing = [name for name, parameter in parameters.items() if parameter not in loaded]
@@ -143,7 +153,7 @@ def _describe_fit(module: nn.Module, label: str, loaded: set[nn.Parameter]) -> s
         f'fits {_share(module, loaded):.1%} of the parameters of {label} '
         f'({len(parameters) - len(missing)} of {len(parameters)} tensors)'
     )
-    return f'{text}; it has nothing that fits {some(missing)}' if missing else text
+    return f'{text}; it has nothing that fits {abbreviate(missing)}' if missing else text
 
 
 def _accept_or_refuse(runner: Runner, share: float, summary: str, is_complete: bool) -> None:

@@ -110,7 +110,7 @@ def fit_temperature(samples: Mapping[str, LogitSample]) -> float:
     if loss(bound) <= best:
         raise InputError(
             f'the temperature reaches its bound of {_HOTTEST}: on this data the model is no '
-            "better than chance. Check that the labels have the model's classes, or train longer"
+            'better than chance. Check that the labels are of the kind it learned, or train longer'
         )
     if loss(-bound) <= best:
         raise InputError(

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from mmseg_hyp.geometry import check_ball, check_feature_map, gyroplane_logits
+from mmseg_hyp.models.step_guard import refuse_euclidean_steps
 
 #: The standard deviation of the initial normals in the authors' code.
 _INITIAL_NORMAL_STD = 1e-5
@@ -39,6 +40,7 @@ class GyroplaneClassifier(nn.Module):
         feature_map: str | None = None,
     ) -> None:
         super().__init__()
+        refuse_euclidean_steps()
         self._loads_margin = margin is None
         margin = _DEFAULT_MARGIN if margin is None else margin
         check_ball(curvature, margin)

@@ -20,7 +20,7 @@ def resized_cross_entropy(
 
     Returns:
         The cross-entropy summed over the labelled pixels, and the number of those pixels whose true
-        class has the largest logit. A tie counts as correct.
+        class has the largest logit. A tie counts as wrong.
     """
     hits = []
 
@@ -29,7 +29,8 @@ def resized_cross_entropy(
         valid = truth != ignore_index
         values = chunk.detach()
         # Multiplying by the mask gives ignored pixels the index 0, which is safe to gather.
-        correct = values.gather(0, truth * valid) == values.amax(0)
+        index = truth * valid
+        correct = values.gather(0, index) > values.scatter(0, index, -torch.inf).amax(0)
         hits.append((correct & valid).count_nonzero())
         return functional.cross_entropy(
             chunk.unsqueeze(0), truth, ignore_index=ignore_index, reduction='sum'

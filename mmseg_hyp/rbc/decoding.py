@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.rbc.bins import bin_centres
-from mmseg_hyp.rbc.distributions import widened
+from mmseg_hyp.rbc.distributions import at_least_float32
 from mmseg_hyp.rbc.validation import (
     check_dim,
     check_edges_shape,
@@ -123,5 +123,5 @@ def _bins_last_with_centres(
         raise InputError(
             f'{probs.shape[dim]} bins need {probs.shape[dim] + 1} edges, got {tuple(edges.shape)}'
         )
-    probs = widened(probs).movedim(dim, -1)
+    probs = at_least_float32(probs).movedim(dim, -1)
     return probs, bin_centres(edges.to(probs), validate_args=validate_args)

@@ -19,7 +19,7 @@ _SOFTPLUS_FLOOR = 1e-7
 _MIN_EXCESS = 1e-6
 
 
-def widened(tensor: Tensor) -> Tensor:
+def at_least_float32(tensor: Tensor) -> Tensor:
     """Convert ``tensor`` to float32, unless it already has a higher precision."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
@@ -69,8 +69,8 @@ def normalise(
     """
     _check_logits(logits, method, dim, validate_args)
     if method == 'softmax':
-        return widened(logits).softmax(dim)
-    mass = functional.softplus(widened(logits)) + _SOFTPLUS_FLOOR / logits.shape[dim]
+        return at_least_float32(logits).softmax(dim)
+    mass = functional.softplus(at_least_float32(logits)) + _SOFTPLUS_FLOOR / logits.shape[dim]
     return mass / mass.sum(dim, keepdim=True)
 
 
@@ -80,7 +80,7 @@ def log_normalise(
     """Return the logarithm of :func:`normalise`. It is finite however far apart the logits are."""
     _check_logits(logits, method, dim, validate_args)
     if method == 'softmax':
-        return widened(logits).log_softmax(dim)
+        return at_least_float32(logits).log_softmax(dim)
     return normalise(logits, method, dim, validate_args=False).log()
 
 
@@ -93,7 +93,7 @@ def apply_hinge(
     """
     check_hinge(hinge)
     _check_probs(probs, dim, validate_args)
-    probs = widened(probs)
+    probs = at_least_float32(probs)
     if not hinge:
         return probs
     excess = (probs - hinge).relu()
@@ -108,20 +108,20 @@ def below_hinge(
     """Return a mask of the samples that have no bin above the hinge."""
     check_hinge(hinge)
     _check_probs(probs, dim, validate_args)
-    return (widened(probs.detach()) - hinge).relu().sum(dim) < _MIN_EXCESS
+    return (at_least_float32(probs.detach()) - hinge).relu().sum(dim) < _MIN_EXCESS
 
 
 def entropy(probs: Tensor, dim: int = -1, *, validate_args: bool = True) -> Tensor:
     """Compute the Shannon entropy of each sample in nats, regardless of bin widths (Eq. 12)."""
     _check_probs(probs, dim, validate_args)
-    probs = widened(probs)
+    probs = at_least_float32(probs)
     return -(probs * probs.clamp_min(torch.finfo(probs.dtype).tiny).log()).sum(dim)
 
 
 def variance(probs: Tensor, dim: int = -1, *, validate_args: bool = True) -> Tensor:
     """Compute the variance of the bin index for each sample, in squared bins (Eq. 14)."""
     _check_probs(probs, dim, validate_args)
-    probs = widened(probs).movedim(dim, -1)
+    probs = at_least_float32(probs).movedim(dim, -1)
     bins = torch.arange(probs.shape[-1], device=probs.device)
     # The mean is subtracted first, because Eq. 14's difference of two large sums loses precision.
     return (probs * (bins - (probs * bins).sum(-1, keepdim=True)).square()).sum(-1)
@@ -130,7 +130,7 @@ def variance(probs: Tensor, dim: int = -1, *, validate_args: bool = True) -> Ten
 def inverse_maximum(probs: Tensor, dim: int = -1, *, validate_args: bool = True) -> Tensor:
     """Compute the reciprocal of each sample's largest probability (Eq. 15)."""
     _check_probs(probs, dim, validate_args)
-    return 1 / widened(probs).amax(dim)
+    return 1 / at_least_float32(probs).amax(dim)
 
 
 #: The measures of uncertainty, by the name that they have in the keys of scores.

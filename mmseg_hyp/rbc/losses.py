@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mmseg_hyp.rbc import validation
-from mmseg_hyp.rbc.distributions import apply_hinge, widened
+from mmseg_hyp.rbc.distributions import apply_hinge, at_least_float32
 
 
 def wasserstein(
@@ -81,7 +81,7 @@ def point_wasserstein(
     probs = apply_hinge(probs, hinge, dim, validate_args=False).movedim(dim, -1)
     positions = positions if positions.ndim == 1 else positions.movedim(dim, -1)
     valid = values.isfinite()
-    distances = (widened(positions) - values.where(valid, 0).unsqueeze(-1)).abs()
+    distances = (at_least_float32(positions) - values.where(valid, 0).unsqueeze(-1)).abs()
     return (probs * distances).sum(-1) * valid
 
 
@@ -105,7 +105,7 @@ def cross_entropy(
     if validate_args:
         validation.check_log_probabilities(log_probs, dim)
         validation.check_probabilities(target, 'target', dim, allow_zeros=True)
-    return -(target * widened(log_probs).masked_fill(target == 0, 0)).sum(dim)
+    return -(target * at_least_float32(log_probs).masked_fill(target == 0, 0)).sum(dim)
 
 
 def nll(log_probs: Tensor, indices: Tensor, dim: int = -1, *, validate_args: bool = True) -> Tensor:
@@ -116,7 +116,7 @@ def nll(log_probs: Tensor, indices: Tensor, dim: int = -1, *, validate_args: boo
     if validate_args:
         validation.check_log_probabilities(log_probs, dim)
         validation.check_index_range(indices, log_probs.shape[dim])
-    log_probs = widened(log_probs).movedim(dim, -1)
+    log_probs = at_least_float32(log_probs).movedim(dim, -1)
     samples = torch.broadcast_shapes(log_probs.shape[:-1], indices.shape)
     bins = indices.clamp_min(0).expand(samples).unsqueeze(-1)
     picked = log_probs.expand(*samples, -1).gather(-1, bins).squeeze(-1)
@@ -126,7 +126,9 @@ def nll(log_probs: Tensor, indices: Tensor, dim: int = -1, *, validate_args: boo
 def _cdf_difference(probs: Tensor, target: Tensor, dim: int) -> Tensor:
     """Subtract the cumulative distributions, and return zeros for a sample without a label."""
     unlabelled = target.sum(dim, keepdim=True) == 0
-    return (widened(probs) - widened(target)).cumsum(dim).masked_fill(unlabelled, 0)
+    return (
+        (at_least_float32(probs) - at_least_float32(target)).cumsum(dim).masked_fill(unlabelled, 0)
+    )
 
 
 def _check_pair(probs: Tensor, target: Tensor, dim: int, validate_args: bool) -> None:

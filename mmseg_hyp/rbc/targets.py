@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.rbc import validation
-from mmseg_hyp.rbc.distributions import widened
+from mmseg_hyp.rbc.distributions import at_least_float32
 
 
 def dirac_target(
@@ -49,7 +49,7 @@ def mixture_target(
     count: int,
     sigma: float = 0,
     weights: Tensor | None = None,
-    dim: int = -1,
+    dim: int | None = None,
     *,
     validate_args: bool = True,
 ) -> Tensor:
@@ -60,7 +60,8 @@ def mixture_target(
         count: The number of bins, K.
         sigma: The standard deviation, in bins. With 0, each label puts its mass on one bin.
         weights: Each label's weight, broadcast against ``indices``. By default they are equal.
-        dim: The dimension of the labels in the input, and of the bins in the result.
+        dim: The dimension of the labels in the input, and of the bins in the result. It is the
+            last by default, and must be stated for a vector, which holds one sample's labels.
         validate_args: Whether to check the tensors' values.
 
     Returns:
@@ -71,6 +72,12 @@ def mixture_target(
         tensor([[0.5000, 0.0000, 0.5000],
                 [0.0000, 1.0000, 0.0000]])
     """
+    if dim is None and indices.ndim == 1 and len(indices) > 1:
+        raise InputError(
+            f'indices of shape {tuple(indices.shape)} would be mixed into one target. For one '
+            'label per sample, use gaussian_target. For the labels of one sample, pass dim=0'
+        )
+    dim = -1 if dim is None else dim
     if not sigma >= 0:
         raise InputError(f'sigma cannot be negative, got {sigma}')
     if count < 1 or count % 1:
@@ -85,7 +92,7 @@ def mixture_target(
         validation.check_weights_shape(weights, indices, dim)
         if validate_args:
             validation.check_weights(weights)
-    mass = (indices >= 0) * (1.0 if weights is None else widened(weights))
+    mass = (indices >= 0) * (1.0 if weights is None else at_least_float32(weights))
     bins = torch.arange(count, device=indices.device, dtype=mass.dtype)
     parts = []
     for index, weight in zip(indices.unbind(dim), mass.unbind(dim), strict=True):

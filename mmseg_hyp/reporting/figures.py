@@ -18,7 +18,7 @@ def new_figure(width: float, height: float) -> Any:
     return Figure(figsize=(width, height), layout='constrained')
 
 
-def pixels_of(figure: Figure) -> np.ndarray:
+def render_figure(figure: Figure) -> np.ndarray:
     """Render a figure to RGB pixels of shape (H, W, 3)."""
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
@@ -32,7 +32,7 @@ def save_figure(figure: Figure, path: Path) -> Path:
     return path
 
 
-def plain(name: str) -> str:
+def escape_label(name: str) -> str:
     """Escape a user's text, so that Matplotlib shows it literally as a label."""
     escaped = name.replace('$', r'\$')  # a dollar sign would start a formula
     if name.startswith('_'):  # a legend would hide this label

@@ -216,10 +216,15 @@ def caveats(runs: Sequence[Run]) -> list[str]:
     for domain in domain_names(runs):
         if found := differences(runs, domain):
             unlike.setdefault(' and '.join(found), []).append(domain)
-    return unfinished + [
-        f'On {", ".join(domains)} the runs have different {what}, so they are not ranked.'
-        for what, domains in unlike.items()
-    ]
+    stated = [f'{run.name} {text}' for run in runs for text in run.results.get('caveats', ())]
+    return (
+        unfinished
+        + stated
+        + [
+            f'On {", ".join(domains)} the runs have different {what}, so they are not ranked.'
+            for what, domains in unlike.items()
+        ]
+    )
 
 
 def slug(name: str) -> str:

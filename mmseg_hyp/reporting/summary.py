@@ -37,9 +37,12 @@ def terminal_summary(runs: Sequence[Run]) -> str:
 
     measures = list(dict.fromkeys(measure for _, scores in rows for measure in scores))
     headings = ['domain', 'run'] if several else ['domain']
+    headings += ['images', 'level' if level_names(runs) else 'of']
+    if not any(head[-1] for head, _ in rows):  # No score has a level or a prefix.
+        headings.pop()
     table = text_table(
-        [*headings, 'images', 'level' if level_names(runs) else 'of', *measures],
-        ([*head, *map(scores.get, measures)] for head, scores in rows),
+        [*headings, *measures],
+        ([*head[: len(headings)], *map(scores.get, measures)] for head, scores in rows),
     )
     title = (
         f'{", ".join(run.name for run in runs)}: {protocol_note(runs)}, scores {units_note(runs)}'

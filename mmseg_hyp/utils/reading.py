@@ -48,11 +48,6 @@ def reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-def is_system_file(name: str) -> bool:
-    """Return whether a file or folder is hidden, or was left by an archiver or a file manager."""
-    return name.startswith('.') or name == '__MACOSX'
-
-
 def read_text(path: Path) -> str:
     """Read a UTF-8 text file, with or without a byte-order mark, and with any line endings."""
     try:

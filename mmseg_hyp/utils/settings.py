@@ -12,19 +12,19 @@ def shipped_configs() -> Path:
     return package / 'configs' if (package / 'configs').is_dir() else package.parent / 'configs'
 
 
-def nodes(settings: Any) -> Iterator[MutableMapping[str, Any]]:
+def nested_dicts(settings: Any) -> Iterator[MutableMapping[str, Any]]:
     """Yield every mapping inside nested settings. The caller may change each."""
     if isinstance(settings, MutableMapping):
         yield settings
         settings = list(settings.values())
     if isinstance(settings, list | tuple):
         for child in settings:
-            yield from nodes(child)
+            yield from nested_dicts(child)
 
 
 def datasets_in(settings: Any) -> list[MutableMapping[str, Any]]:
     """Return the datasets inside nested settings, without their wrappers."""
-    return [node for node in nodes(settings) if 'pipeline' in node]
+    return [node for node in nested_dicts(settings) if 'pipeline' in node]
 
 
 def datasets_of(config: Mapping[str, Any], phase: str) -> list[MutableMapping[str, Any]]:
@@ -50,7 +50,7 @@ def model_of(config: Mapping[str, Any]) -> Any:
     model = copy.deepcopy(config['model'])
     if config.get('data_preprocessor'):
         model.setdefault('data_preprocessor', dict(config['data_preprocessor']))
-    for part in nodes(model):
+    for part in nested_dicts(model):
         forget_pretrained(part)
     return model
 

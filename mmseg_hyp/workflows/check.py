@@ -9,7 +9,7 @@ from mmseg_hyp.data.label_tables import IGNORED
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.task import get_task
-from mmseg_hyp.tasks.segmentation.checks import convention_faults, format_faults
+from mmseg_hyp.tasks.segmentation.checks import convention_problems, format_problems
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Survey:
         split: The split that was read.
         images: The number of usable images.
         pixels: The pixels of each class, and of ``'ignored'``.
-        problems: Every fault, and every file that is left out.
+        problems: Every problem, and every file that is left out.
         notes: What was decided on the user's behalf.
     """
 
@@ -52,7 +52,7 @@ def survey(
         if hierarchy:
             Hierarchy.load(hierarchy).for_classes(dataset.metainfo['classes'])
     except (InputError, FileNotFoundError) as error:
-        layout, findings = '', Findings(faults=[str(error)])
+        layout, findings = '', Findings(problems=[str(error)])
     else:
         layout, findings = dataset.layout, dataset.inspect()
         classes, split = dataset.metainfo['classes'], dataset.split
@@ -60,11 +60,11 @@ def survey(
     counts = findings.pixels.tolist()
     pixels = dict(zip(classes, counts, strict=False))
     pixels['(ignored)' if 'ignored' in pixels else 'ignored'] = counts[IGNORED]
-    problems = findings.faults + convention_faults([findings]) + findings.warnings
+    problems = findings.problems + convention_problems([findings]) + findings.warnings
     notes = list(dataset.notes) if layout else []
     if findings.images:
         image_format = ImageFormat.fit(list(findings.images.values()))
-        problems += format_faults(findings, image_format)
+        problems += format_problems(findings, image_format)
         if not image_format.is_8_bit_rgb:
             notes.append(f'The images are read as {image_format}')
     if layout:

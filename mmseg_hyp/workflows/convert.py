@@ -17,7 +17,7 @@ from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.checkpoints.outputs import check_outputs, write_outputs
 from mmseg_hyp.checkpoints.reading import new_metadata, read_checkpoint, weights_of
 from mmseg_hyp.config.loading import load_config
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.utils.settings import shipped_configs
 from mmseg_hyp.workflows.release_kinds import detect_kind
 
@@ -81,7 +81,9 @@ def convert(kind: str | None, source: str, out: Path, feature_map: str | None = 
         'left over': weights.keys() - shared,
         'of another shape': {name for name in shared if weights[name].shape != wanted[name].shape},
     }
-    if found := [f'{label}: {some(sorted(names))}' for label, names in problems.items() if names]:
+    if found := [
+        f'{label}: {abbreviate(sorted(names))}' for label, names in problems.items() if names
+    ]:
         raise InputError(f'{source} is not a {kind} release. Keys {"; ".join(found)}')
 
     classes = {} if kind == 'cdn' else CityscapesDataset.METAINFO

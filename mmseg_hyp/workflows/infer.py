@@ -10,7 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from mmseg_hyp.data.directories import IMAGE_EXTENSIONS, Directories
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.reporting.prediction import SUMMARY
 from mmseg_hyp.workflows.predictor import Predictor
 
@@ -83,7 +83,7 @@ def _images(path: Path) -> list[Path]:
             is_image = file.suffix[1:].lower() in IMAGE_EXTENSIONS
             (images if is_image else others).append(path / file)
     if others:
-        names = some([str(file) for file in others])
+        names = abbreviate([str(file) for file in others])
         _LOGGER.warning(f'left out {len(others)} files of another type: {names}')
     return images
 

@@ -23,13 +23,12 @@ from mmseg_hyp.utils.settings import datasets_of
 from mmseg_hyp.workflows.held_out import FITTED_IMAGES
 
 
-def describe_dataset(dataset: Any, fitted_images: int, metadata: Mapping[str, Any]) -> Entry:
+def describe_dataset(dataset: Any, fitted_images: int) -> Entry:
     """Return what a results file says about a dataset. The fingerprint changes with its files.
 
     Args:
         dataset: The dataset, without the images of a calibration.
         fitted_images: How many such images were taken out.
-        metadata: What this package stored in the checkpoint.
     """
     digest = hashlib.sha256(os.fsencode(getattr(dataset, 'meaning', '')))
     for info in sample_infos(dataset):
@@ -38,22 +37,22 @@ def describe_dataset(dataset: Any, fitted_images: int, metadata: Mapping[str, An
         stats = [file.stat() for file in files if file.is_file()]
         digest.update(repr((info, [(stat.st_size, stat.st_mtime_ns) for stat in stats])).encode())
 
-    entry = {'images': len(dataset), 'fingerprint': digest.hexdigest()}
+    entry: Entry = {'images': len(dataset), 'fingerprint': digest.hexdigest()}
     entry.update(getattr(dataset, 'description', {}))
-    return {**entry, **_calibration_remarks(entry, fitted_images, metadata)}
-
-
-def _calibration_remarks(entry: Entry, fitted_images: int, metadata: Mapping[str, Any]) -> Entry:
     if fitted_images:
         left_out = entry.get('left_out', {})
-        return {'left_out': {**left_out, 'images_used_for_calibration': fitted_images}}
-    if 'calibration' in metadata and FITTED_IMAGES not in metadata:
-        note = (
-            f'calibrated on {metadata["calibration"]["fitted_on"]} without a record of the '
-            'images, which may be among these: calibrate again to keep them apart'
-        )
-        return {'notes': [note]}
-    return {}
+        entry['left_out'] = {**left_out, 'images_used_for_calibration': fitted_images}
+    return entry
+
+
+def _caveats(metadata: Mapping[str, Any]) -> list[str]:
+    """Return what every table must say about a run. Each sentence continues from its name."""
+    if 'calibration' not in metadata or FITTED_IMAGES in metadata:
+        return []
+    return [
+        f'was calibrated on {metadata["calibration"]["fitted_on"]} without a record of the images, '
+        'which may be among these: calibrate again to keep them apart.'
+    ]
 
 
 def describe_test(
@@ -80,6 +79,7 @@ def describe_test(
         'ensemble': [find_checkpoint(file) for file in options.ensemble],
         'smoke': model.metadata.get('smoke', False),
         'calibration': model.calibration or None,
+        'caveats': _caveats(model.metadata),
         'protocol': config.protocol,
         'tta': 'module' in config.model,
         'amp': bool(config.test_cfg.get('fp16')),

@@ -19,7 +19,7 @@ from mmseg_hyp.reporting.report import PAGE, write_report
 from mmseg_hyp.reporting.report_pictures import PictureFolder
 from mmseg_hyp.reporting.summary import terminal_summary
 from mmseg_hyp.task import DataUse, Entry
-from mmseg_hyp.utils.settings import model_of, nodes
+from mmseg_hyp.utils.settings import model_of, nested_dicts
 from mmseg_hyp.workflows.held_out import drop_fitted_images
 from mmseg_hyp.workflows.pictures import PictureHook
 from mmseg_hyp.workflows.preparation import Preparation, prepare
@@ -43,7 +43,7 @@ def test(options: Options) -> None:
     entries = {}
     for name, dataset in preparation.datasets.items():
         left_out = drop_fitted_images(dataset, name, model.metadata)
-        entries[name] = describe_dataset(dataset, left_out, model.metadata)
+        entries[name] = describe_dataset(dataset, left_out)
 
     runner = TestRunner(preparation.config, model.model)
     loops = {name: _build_loop(runner, preparation, name) for name in preparation.datasets}
@@ -91,19 +91,19 @@ def _load_model(preparation: Preparation, checkpoint: Checkpoint, options: Optio
 
 def _require_calibrated_way(fitted: ModelSpec | None, tested: ModelSpec, options: Options) -> None:
     """Refuse to test a calibrated model in another way of predicting than its fit had."""
-    cure = 'Test the checkpoint from before the calibration'
+    advice = 'Test the checkpoint from before the calibration'
     if options.tta:
         way = 'with --tta'
     elif options.ensemble:
         way = 'in an ensemble'
     elif fitted and _way_of_predicting(fitted) != _way_of_predicting(tested):
         way = 'with another test pipeline or model.test_cfg'
-        cure = 'Calibrate with the config and the options of the test'
+        advice = 'Calibrate with the config and the options of the test'
     else:
         return
     raise InputError(
         f"the checkpoint's temperature was not fitted for predicting {way}, and does not hold "
-        f'there. {cure}'
+        f'there. {advice}'
     )
 
 
@@ -116,7 +116,7 @@ def _way_of_predicting(spec: ModelSpec) -> tuple[Any, ...]:
 def _build_loop(runner: TestRunner, preparation: Preparation, name: str) -> Any:
     evaluator = copy.deepcopy(preparation.config.test_evaluator)
     if len(preparation.datasets) > 1:  # File names repeat between domains.
-        for metric in nodes(evaluator):
+        for metric in nested_dicts(evaluator):
             if metric.get('output_dir'):
                 metric['output_dir'] = str(Path(metric['output_dir'], result_files.slug(name)))
     return runner.build_domain_loop(preparation.scoring_loader(name), evaluator)

@@ -11,7 +11,7 @@ from mmseg_hyp.data.folders.plain import PlainFolder
 from mmseg_hyp.data.folders.roboflow import RoboflowFolder
 from mmseg_hyp.data.folders.voc import VOCFolder
 from mmseg_hyp.data.layouts import MAX_WRAPPERS
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 
 #: In order of preference. LabelMe comes after these, as its files may be at any depth.
 _FORMATS: tuple[type[FolderFormat], ...] = (
@@ -34,7 +34,7 @@ def detect_format(root: Path) -> FolderFormat:
     for level in directories.levels(str(root), MAX_WRAPPERS):
         found = list(filter(None, (_detect_in(folder, directories) for folder in level)))
         if len(found) > 1:
-            folders = some([folder_format.root for folder_format in found])
+            folders = abbreviate([folder_format.root for folder_format in found])
             raise InputError(f'{root} holds more than one dataset ({folders}): name one of them')
         if found:
             return found[0]
@@ -43,7 +43,7 @@ def detect_format(root: Path) -> FolderFormat:
     held = [*directories.subfolders(str(root)), *sorted(directories.files(str(root)))]
     raise InputError(
         f'{root} has no labelled images in a known arrangement. It holds '
-        f'{some(held, 8) or "nothing"}.\n'
+        f'{abbreviate(held, 8) or "nothing"}.\n'
         '  Expected: the folders images and masks, or an export as Pascal VOC, CVAT masks, '
         'Roboflow masks, COCO or LabelMe.\n'
         '  For anything else, write layout.yaml there, with two lines such as '

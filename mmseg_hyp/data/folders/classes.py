@@ -17,7 +17,7 @@ from mmseg_hyp.data.class_table import (
 from mmseg_hyp.data.folders.base import FolderFormat
 from mmseg_hyp.data.folders.history import TrainingRecord, fixed_ids
 from mmseg_hyp.data.folders.voc import VOCFolder
-from mmseg_hyp.data.label_tables import MOST_CLASSES
+from mmseg_hyp.data.label_tables import MAX_CLASSES
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource, name_key
 
@@ -119,17 +119,17 @@ def resolve_classes(
         _require_among(table.classes, tree, f'the hierarchy of {root}', 'Add them to it')
         tree = tree if is_export else _in_order(tree, table.classes)
     if model:
-        cure = f'Rename them in {root}, or ignore their ids by blank names in class_ids.csv'
+        advice = f'Rename them in {root}, or ignore their ids by blank names in class_ids.csv'
         if not selects_classes:
-            _require_among(table.classes, model.hierarchy, 'the model', cure)
+            _require_among(table.classes, model.hierarchy, 'the model', advice)
         if tree and _keys(tree.classes) == _keys(model.hierarchy.classes):
             tree = tree.for_classes(model.hierarchy.classes)
         else:
             tree, source = model.hierarchy, None
     assert tree is not None
-    if not 2 <= len(tree.classes) <= MOST_CLASSES:
+    if not 2 <= len(tree.classes) <= MAX_CLASSES:
         raise InputError(
-            f'a folder has 2 to {MOST_CLASSES} classes, but {root} has {len(tree.classes)}'
+            f'a folder has 2 to {MAX_CLASSES} classes, but {root} has {len(tree.classes)}'
         )
     return FolderClasses(tree, source, table, listed_order, notes)
 
@@ -177,7 +177,7 @@ def _from_groups(classes: Sequence[str], groups: Mapping[str, str]) -> Hierarchy
     )
 
 
-def _require_among(names: Sequence[str], tree: Hierarchy, owner: str, cure: str) -> None:
+def _require_among(names: Sequence[str], tree: Hierarchy, owner: str, advice: str) -> None:
     spare = [name for name in tree.classes if name_key(name) not in _keys(names)]
     unknown = []
     for name in names:
@@ -185,7 +185,7 @@ def _require_among(names: Sequence[str], tree: Hierarchy, owner: str, cure: str)
             close = difflib.get_close_matches(name, spare, n=1)
             unknown.append(f'{name!r} (did you mean {close[0]!r}?)' if close else repr(name))
     if unknown:
-        raise InputError(f'{owner} lacks the classes {", ".join(unknown)}. {cure}')
+        raise InputError(f'{owner} lacks the classes {", ".join(unknown)}. {advice}')
 
 
 def _in_order(tree: Hierarchy, first: Sequence[str]) -> Hierarchy:

@@ -10,7 +10,7 @@ import yaml
 from mmseg_hyp.data.directories import IMAGE_EXTENSIONS, MASK_EXTENSIONS, Directories
 from mmseg_hyp.data.folders.base import OUTSIDE_SPLITS, UNSPLIT, FolderFormat, split_called
 from mmseg_hyp.data.layouts import REPEATED, UNSUPPORTED, Listing
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.utils.reading import read_text
 
 _EXAMPLE = '"images: photos/{split}/*.jpg" and "masks: labels/{split}/*_mask.png"'
@@ -72,7 +72,7 @@ class PatternFolder(FolderFormat):
         images = _Matches(root, image_pattern, directories, IMAGE_EXTENSIONS, masks.taken)
         for pattern, matches in ((image_pattern, images), (mask_pattern, masks)):
             if not matches.by_split:
-                found = some(sorted(matches.unsupported or matches.unmatched)) or 'no files'
+                found = abbreviate(sorted(matches.unsupported or matches.unmatched)) or 'no files'
                 raise InputError(
                     f'{path}: the pattern {pattern.text!r} fits no file that can be used. Its '
                     f'folder holds {found}'

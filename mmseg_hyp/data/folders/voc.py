@@ -16,7 +16,7 @@ from mmseg_hyp.data.folders.base import (
     split_called,
 )
 from mmseg_hyp.data.layouts import ABSENT, Listing
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.hierarchy import Hierarchy, name_key
 from mmseg_hyp.utils.reading import read_text
 
@@ -64,8 +64,8 @@ class VOCFolder(FolderFormat):
         for path in names if train else ():
             if path != train and (shared := names[path] & names[train]):
                 raise InputError(
-                    f'{train} and {path} both list {some(sorted(shared))}, so the model would be '
-                    'scored on images that it was trained on: keep each name in one list'
+                    f'{train} and {path} both list {abbreviate(sorted(shared))}, so the model '
+                    'would be scored on images that it learned from: keep each name in one list'
                 )
         return names
 

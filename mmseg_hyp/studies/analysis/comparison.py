@@ -12,10 +12,10 @@ from mmseg_hyp.data.image_format import read_picture
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.thumbnails import Thumbnail, make_thumbnails
 from mmseg_hyp.hierarchy.colours import node_colours
-from mmseg_hyp.reporting.figures import new_figure, plain, save_figure
+from mmseg_hyp.reporting.figures import escape_label, new_figure, save_figure
 from mmseg_hyp.reporting.panels import OUTCOME_COLOURS, paint_panels
 from mmseg_hyp.tasks.segmentation.prediction import predict_logits
-from mmseg_hyp.tasks.segmentation.samples import labels_of
+from mmseg_hyp.tasks.segmentation.samples import get_labels
 from mmseg_hyp.workflows.inference_run import InferenceRun
 from mmseg_hyp.workflows.predictor import Predictor
 
@@ -56,7 +56,7 @@ def compare(
 
     colours, names = node_colours(tree, run.spec.palette)[level], tree.levels[level]
     for index in indices:
-        labels = labels_of(dataset[index]['data_samples'].to_dict())
+        labels = get_labels(dataset[index]['data_samples'].to_dict())
         pixels = mmcv.imresize(read_picture(paths[index]), labels.shape[::-1])
         thumbnails = {}
         for name, model in models.items():
@@ -95,7 +95,7 @@ def _draw(
         occurring |= {*np.unique(thumbnail.truth), *np.unique(thumbnail.predicted)} - {-1}
         for row, plot in zip(_ROWS, plots, strict=True):
             plot.imshow(panels[row], interpolation='nearest')
-            plot.set_title(plain(f'{name}: {row}'), fontsize=10)
+            plot.set_title(escape_label(f'{name}: {row}'), fontsize=10)
     for plot, title, picture in zip(
         grid.T[0], ('image', 'label'), (pixels, panels['label']), strict=False
     ):
@@ -106,7 +106,7 @@ def _draw(
     ]
     legend_entries += OUTCOME_COLOURS.items()
     patches = [
-        Patch(fc=np.divide(colour, 255), ec='0.3', label=plain(name))
+        Patch(fc=np.divide(colour, 255), ec='0.3', label=escape_label(name))
         for name, colour in legend_entries
     ]
     title = 'confidence: violet 0, yellow 1'

@@ -7,7 +7,7 @@ import torch
 
 from mmseg_hyp.geometry.distances import ball_distances
 from mmseg_hyp.hierarchy import Hierarchy
-from mmseg_hyp.reporting.figures import COLOURS, new_figure, plain, save_figure
+from mmseg_hyp.reporting.figures import COLOURS, escape_label, new_figure, save_figure
 
 #: The maximum norm with the default margin, an intermediate norm, and the paper's maximum norm.
 _NORMS = (0.5, 0.9, 0.996)
@@ -44,7 +44,9 @@ def draw_hierarchy(tree: Hierarchy, out: Path) -> Path:
                 linewidth=1,
             )
             box = {'boxstyle': 'round', 'fc': '#fbe3c4' if is_class else '#cfe6f5', 'lw': 0}
-            plot.text(x, y, plain(path[-1]), ha='center', va='center', bbox=box, fontsize=font_size)
+            plot.text(
+                x, y, escape_label(path[-1]), ha='center', va='center', bbox=box, fontsize=font_size
+            )
     plot.set(xlim=(0.3, depth + 0.5), ylim=(0.3 - len(order), 0.7))
     plot.set_axis_off()
     return save_figure(figure, out / 'hierarchy.png')

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.reporting.figures import COLOURS, new_figure, plain, save_figure
+from mmseg_hyp.reporting.figures import COLOURS, escape_label, new_figure, save_figure
 from mmseg_hyp.studies.analysis.features import chosen, collect
 from mmseg_hyp.utils.files import csv_text, unique_depth, write_text
 from mmseg_hyp.utils.tables import text_table
@@ -101,12 +101,15 @@ def _draw(studies: Mapping[str, Any], names: Sequence[str]) -> Any:
                     [found.get(other, np.nan) for other in others],
                     0.8 / len(studies),
                     color=COLOURS[number % len(COLOURS)],
-                    label=plain(f'{label} ({study["space"]})'),
+                    label=escape_label(f'{label} ({study["space"]})'),
                 )
             plot.set_xticks(
-                range(len(others)), [plain(other) for other in others], rotation=50, ha='right'
+                range(len(others)),
+                [escape_label(other) for other in others],
+                rotation=50,
+                ha='right',
             )
-            plot.set_title(plain(f'From {name} to the {kind} of other classes'))
+            plot.set_title(escape_label(f'From {name} to the {kind} of other classes'))
         plots[0].set_ylabel('coefficient of variation')
     figure.legend(
         *plot.get_legend_handles_labels(), loc='outside upper center', ncols=4, frameon=False

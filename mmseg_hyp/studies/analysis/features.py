@@ -26,7 +26,7 @@ from mmseg_hyp.models.classifier import GyroplaneClassifier
 from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.tasks.segmentation.models.coarse import last_head
 from mmseg_hyp.tasks.segmentation.models.stock_heads import require_classifier
-from mmseg_hyp.tasks.segmentation.samples import labels_of, logits_of
+from mmseg_hyp.tasks.segmentation.samples import get_labels, get_logits
 from mmseg_hyp.workflows.inference_run import InferenceRun
 
 #: The number of pixels to sample, which is divided equally among the classes.
@@ -129,7 +129,7 @@ def collect(run: InferenceRun) -> tuple[Euclidean | Ball, dict[str, ClassFeature
         for sample in run.predictions():
             if 'coarse_logits' not in sample:
                 raise InputError('this study needs whole images: set model.test_cfg.mode=whole')
-            check_labels(logits_of(sample, tree), labels_of(sample), run.ignore_index)
+            check_labels(get_logits(sample, tree), get_labels(sample), run.ignore_index)
             features, labels = _align_with_labels(captured.pop(0), sample)
             lengths = features.norm(dim=1).double()
             measures = torch.stack([space.norms(lengths), 100.0 * (lengths >= space.cap)], 1)
@@ -153,7 +153,7 @@ def _align_with_labels(features: Tensor, sample: dict[str, Any]) -> tuple[Tensor
     step = sample['coarse_logits'].steps[0]
     height = math.ceil(features.shape[1] * step.result[0] / step.size[0])
     width = math.ceil(features.shape[2] * step.result[1] / step.size[1])
-    labels = labels_of(sample)[None, None].float()
+    labels = get_labels(sample)[None, None].float()
     labels = functional.interpolate(labels, (height, width), mode='nearest-exact')
     return features[:, :height, :width].flatten(1).T, labels.flatten().long()
 

@@ -17,7 +17,7 @@ from torch.nn import functional
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.geometry.distances import embed
 from mmseg_hyp.models.classifier import GyroplaneClassifier
-from mmseg_hyp.reporting.figures import COLOURS, new_figure, plain, save_figure
+from mmseg_hyp.reporting.figures import COLOURS, escape_label, new_figure, save_figure
 from mmseg_hyp.studies.analysis.features import chosen, collect
 from mmseg_hyp.workflows.inference_run import InferenceRun
 
@@ -93,5 +93,7 @@ def _draw(
         plot.set_axis_off()
     grid_logits = _logits(classifier, grid).T.unflatten(1, (_GRID_SIZE, _GRID_SIZE))
     for index, (name, colour) in enumerate(zip(names, COLOURS, strict=False)):
-        plot.scatter(*points[labels == index].T, 5, colour, alpha=0.5, lw=0, label=plain(name))
+        plot.scatter(
+            *points[labels == index].T, 5, colour, alpha=0.5, lw=0, label=escape_label(name)
+        )
         plot.contour(axis, axis, grid_logits[index], [0], colors=colour, linewidths=1.5)

@@ -17,7 +17,7 @@ from mmseg.registry import DATASETS
 from PIL import Image
 
 from mmseg_hyp.data.image_format import ImageFormat, inspect_image
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.tasks.horizon.geometry import line_through, to_line, to_pixels
 from mmseg_hyp.tasks.horizon.metadata import Row, read_metadata, read_names, read_origin
 from mmseg_hyp.tasks.horizon.origin import looks_top_left
@@ -186,7 +186,7 @@ class HLW(HorizonDataset):
         names = read_names(split_file)
         if unknown := [name for name in names if name not in rows]:
             raise InputError(
-                f'{split_file} names images that metadata.csv lacks: {some(unknown, 10)}'
+                f'{split_file} names images that metadata.csv lacks: {abbreviate(unknown, 10)}'
             )
         subsets = {
             name: subset_file.stem.removeprefix(f'{self.split}_')
@@ -200,7 +200,7 @@ class HLW(HorizonDataset):
         ]:
             _LOGGER.warning(
                 f'{self.root}: these images are left out, because their points do not define a '
-                f'line: {some(unusable)}'
+                f'line: {abbreviate(unusable)}'
             )
         self.description = {
             'folder': str(self.root),
@@ -236,7 +236,7 @@ class HLW(HorizonDataset):
             try:
                 shapes.append(self.image_shape({'img_path': self.root / 'images' / name}))
             except (InputError, OSError):
-                continue  # `faults` reports the photo if a split uses it
+                continue  # `problems` reports the photo if a split uses it
             points.append(np.reshape(rows[name].points, (2, 2)))
         if looks_top_left(points, shapes):
             raise InputError(
@@ -253,7 +253,7 @@ class HLW(HorizonDataset):
     def load_image(self, info: dict[str, Any]) -> tuple[np.ndarray, tuple[int, int]]:
         return read_photo(Path(info['img_path']), self.short_side)
 
-    def faults(self, indices: range) -> Iterator[str]:
+    def find_problems(self, indices: range) -> Iterator[str]:
         """Yield a message for each sample in ``indices`` whose photo is missing or invalid."""
         infos = (self.get_data_info(index) for index in indices)
         with ThreadPoolExecutor() as pool:

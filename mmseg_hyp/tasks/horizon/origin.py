@@ -20,10 +20,12 @@ _MIN_FRACTION = 0.2
 _MIN_RATIO = 3
 #: Negative x is typical of centred labels, so a file that has any needs this many votes.
 _MIN_VOTES_WITH_NEGATIVE_X = 5
+#: From this many rows on, it is suspicious that no horizon is below the centre.
+_MIN_ROWS_WITHOUT_NEGATIVE_Y = 10
 
 
 def looks_top_left(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int]]) -> bool:
-    """Return whether labels fit their images clearly better when measured from the top left.
+    """Return whether labels seem to be measured from the top left.
 
     Args:
         points: For each image, the x and y of two points on its horizon, in pixels and of shape (2,
@@ -36,6 +38,8 @@ def looks_top_left(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int
         >>> looks_top_left([np.array([[-320, 40], [320, 30]])], [(480, 640)])
         False
     """
+    if _may_all_be_top_left(points, shapes):
+        return True
     votes = Counter(
         _vote(pair, *shape)
         for pair, shape in zip(points, shapes, strict=True)
@@ -45,6 +49,14 @@ def looks_top_left(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int
     min_votes = _MIN_VOTES_WITH_NEGATIVE_X if has_negative_x else 1
     needed = max(min_votes, _MIN_FRACTION * votes.total(), _MIN_RATIO * votes['centre'])
     return votes['top-left'] >= needed
+
+
+def _may_all_be_top_left(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int]]) -> bool:
+    """Return whether every y of many rows is a row of its image, which fits both origins."""
+    return len(points) >= _MIN_ROWS_WITHOUT_NEGATIVE_Y and all(
+        pair[:, 1].min() >= 0 and pair[:, 1].max() <= height
+        for pair, (height, _) in zip(points, shapes, strict=True)
+    )
 
 
 def _vote(points: np.ndarray, height: int, width: int) -> str | None:

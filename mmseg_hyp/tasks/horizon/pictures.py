@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from mmseg_hyp import rbc
-from mmseg_hyp.reporting.figures import COLOURS, new_figure, pixels_of
+from mmseg_hyp.reporting.figures import COLOURS, new_figure, render_figure
 
 if TYPE_CHECKING:
     from mmseg_hyp.tasks.horizon.metric import LineResult
@@ -71,4 +71,4 @@ def draw_horizon(result: 'LineResult', edges: torch.Tensor, pixels: np.ndarray) 
         ticks = np.linspace(0, len(probs) - 1, 5).round().astype(int)
         plot.set_xticks(ticks, [f'{value:.2f}' for value in rbc.bin_centres(bin_edges)[ticks]])
         plot.set(xlabel=_TITLES[position], ylabel='probability of the bin')
-    return pixels_of(figure)
+    return render_figure(figure)

@@ -27,7 +27,7 @@ from mmseg_hyp.tasks.horizon.model import read_edges
 from mmseg_hyp.tasks.horizon.pictures import draw_horizon
 from mmseg_hyp.tasks.horizon.prediction import Horizon
 from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES
-from mmseg_hyp.utils.settings import nodes
+from mmseg_hyp.utils.settings import nested_dicts
 
 if TYPE_CHECKING:
     from mmseg_hyp.workflows.inference_run import InferenceRun
@@ -132,7 +132,7 @@ def _edge_files(model: Any) -> list[tuple[Any, str]]:
     """Return the settings of each head that names a file of edges, with that parameter."""
     return [
         (part, parameter)
-        for part in nodes(model)
+        for part in nested_dicts(model)
         if part.get('type') == 'HorizonHead'
         for parameter in PARAMETERS
         if isinstance(part[parameter], str) and part[parameter] != 'quantiles'

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from mmseg_hyp.evaluation.chunks import check_labels
 from mmseg_hyp.evaluation.temperature import SAMPLED_LOGITS, LogitSample
 from mmseg_hyp.ops.reservoir import Reservoir
-from mmseg_hyp.tasks.segmentation.samples import labels_of, logits_of
+from mmseg_hyp.tasks.segmentation.samples import get_labels, get_logits
 
 if TYPE_CHECKING:
     from mmseg_hyp.workflows.inference_run import InferenceRun
@@ -15,7 +15,7 @@ def sample_logits(run: 'InferenceRun') -> dict[str, LogitSample]:
     """Return the sample under the key ``'L'``, to which a table adds each level's number."""
     reservoir = Reservoir(SAMPLED_LOGITS // sum(run.hierarchy.sizes))
     for sample in run.predictions():
-        logits, labels = logits_of(sample, run.hierarchy), labels_of(sample)
+        logits, labels = get_logits(sample, run.hierarchy), get_labels(sample)
         check_labels(logits, labels, run.ignore_index)
         for rows, chunk in logits.values.chunks():
             truth = labels[rows].flatten()

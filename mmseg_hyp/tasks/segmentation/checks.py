@@ -11,9 +11,9 @@ from mmseg.datasets import BaseSegDataset
 from mmseg_hyp.checkpoints.reading import class_problems
 from mmseg_hyp.data.checking import Findings
 from mmseg_hyp.data.image_format import ImageFormat, ImageSummary, inspect_image
-from mmseg_hyp.data.masks import cure_for
+from mmseg_hyp.data.masks import advice_for
 from mmseg_hyp.engine.datasets import list_problems, members, refuse_data
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, PairedDataset
 from mmseg_hyp.utils.settings import dataset_name
 
@@ -21,7 +21,7 @@ _LOGGER = logging.getLogger(__name__)
 
 
 def validate_datasets(datasets: Mapping[str, Any]) -> dict[str, Findings]:
-    """Refuse, with every fault at once, datasets that would fail or mislead during a run.
+    """Refuse, with every problem at once, datasets that would fail or mislead during a run.
 
     Datasets of other packages are only required to have their files.
 
@@ -45,14 +45,14 @@ def validate_datasets(datasets: Mapping[str, Any]) -> dict[str, Findings]:
         _LOGGER.warning(note)
     if warnings := [warning for found in findings.values() for warning in found.warnings]:
         _LOGGER.warning(list_problems(warnings))
-    faults = [fault for found in findings.values() for fault in found.faults]
+    problems = [problem for found in findings.values() for problem in found.problems]
     for parts in by_folder.values():
-        faults += convention_faults(parts)
-    refuse_data(faults)
+        problems += convention_problems(parts)
+    refuse_data(problems)
     return findings
 
 
-def convention_faults(parts: Sequence[Findings]) -> list[str]:
+def convention_problems(parts: Sequence[Findings]) -> list[str]:
     """Name two masks of one folder that encode their classes differently, if there are any."""
     merged = Findings.merge([Findings(conventions=part.conventions) for part in parts])
     for convention, files in merged.conventions.items():
@@ -60,24 +60,24 @@ def convention_faults(parts: Sequence[Findings]) -> list[str]:
             (value, path), (other_value, other_path), *_ = files.items()
             return [
                 f'the masks do not agree: {convention} is {value} in {path}, but {other_value} in '
-                f'{other_path}; {cure_for(convention)}'
+                f'{other_path}; {advice_for(convention)}'
             ]
     return []
 
 
-def format_faults(findings: Findings, image_format: ImageFormat) -> list[str]:
+def format_problems(findings: Findings, image_format: ImageFormat) -> list[str]:
     """Name the images that a model of this format would misread."""
     ordinary = ImageSummary()
     takes_ordinary = not image_format.problem(ordinary)
-    faults = []
+    problems = []
     for path, image in findings.images.items():
         if not (takes_ordinary and image == ordinary) and (problem := image_format.problem(image)):
-            faults.append(f'{path} {problem}')
-    return faults
+            problems.append(f'{path} {problem}')
+    return problems
 
 
 def require_image_format(findings: Findings, image_format: ImageFormat) -> None:
-    refuse_data(format_faults(findings, image_format))
+    refuse_data(format_problems(findings, image_format))
 
 
 def require_same_classes(datasets: Mapping[str, Any]) -> None:
@@ -100,13 +100,13 @@ def _inspect_stock(dataset: Any) -> Findings:
     infos = list(map(dataset.get_data_info, range(len(dataset))))
     files = [info[key] for info in infos for key in ('img_path', 'seg_map_path') if key in info]
     if missing := [file for file in files if not Path(file).exists()]:
-        fault, ours = f'{name} lacks {some(missing)}', dataset_name({'type': name})
+        problem, ours = f'{name} lacks {abbreviate(missing)}', dataset_name({'type': name})
         if ours in BY_NAME:
-            fault += (
+            problem += (
                 f'. To read it as it unpacks, test with --domains {ours}={root}, or train with '
                 f'the dataset type {BY_NAME[ours].__name__}, as in docs/models.md'
             )
-        return Findings(faults=[fault])
+        return Findings(problems=[problem])
     return Findings(images=_summarise_images([info['img_path'] for info in infos]))
 
 

@@ -14,9 +14,9 @@ from mmseg_hyp.tasks.segmentation.data_facts import DataFacts
 from mmseg_hyp.tasks.segmentation.datasets.base import StreetScenes
 from mmseg_hyp.tasks.segmentation.datasets.loading import step_name
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME
-from mmseg_hyp.tasks.segmentation.models.loss_settings import with_corrected_losses
+from mmseg_hyp.tasks.segmentation.models.parts import select_model_parts
 from mmseg_hyp.tasks.segmentation.pipelines import use_own_reader
-from mmseg_hyp.utils.settings import dataset_name, datasets_in, datasets_of, nodes
+from mmseg_hyp.utils.settings import dataset_name, datasets_in, datasets_of, nested_dicts
 
 if TYPE_CHECKING:
     from mmseg_hyp.config.options import Options
@@ -98,7 +98,7 @@ def apply_facts(config: Config, facts: DataFacts) -> None:
     if facts.has_mixed_sizes:  # A segmentor stacks the images of a batch.
         phase = 'test' if 'test_domains' in config else 'val'
         config[f'{phase}_dataloader']['batch_size'] = 1
-    config.model = with_corrected_losses(config.model)
+    select_model_parts(config)
 
 
 def _blanks(config: Config) -> list[tuple[_Settings, str]]:
@@ -106,7 +106,7 @@ def _blanks(config: Config) -> list[tuple[_Settings, str]]:
     metrics = [metric for phase in _PHASES for metric in _hierarchy_metrics(config, phase)]
     return [
         (part, key)
-        for part in (*nodes(config.model), *metrics)
+        for part in (*nested_dicts(config.model), *metrics)
         for key in ('num_classes', 'classes', 'hierarchy')
         if key in part and part[key] is None
     ]
@@ -136,11 +136,11 @@ def _fill_in_blanks(config: Config, facts: DataFacts) -> None:
 def _use_image_format(config: Config, image_format: ImageFormat) -> None:
     """Write the format into the model and every pipeline, so that stock tools apply it too."""
     everything = list(config.values())
-    names_reader = any(step_name(step) == 'LoadImage' for step in nodes(everything))
+    names_reader = any(step_name(step) == 'LoadImage' for step in nested_dicts(everything))
     if image_format.is_8_bit_rgb and not names_reader:
         return
     use_own_reader(everything, image_format)
-    for part in nodes([config.model, config.get('data_preprocessor')]):
+    for part in nested_dicts([config.model, config.get('data_preprocessor')]):
         backbone = part.get('backbone')
         if isinstance(backbone, Mapping) and backbone.get('in_channels', 3) != image_format.bands:
             part['backbone']['in_channels'] = image_format.bands
@@ -159,7 +159,9 @@ def hierarchy_of(config: Mapping[str, Any], classes: Sequence[str]) -> Hierarchy
 
     A config may keep its base's tree in an evaluator that the run does not use.
     """
-    parts = nodes([config['model'], config.get('test_evaluator'), config.get('val_evaluator')])
+    parts = nested_dicts(
+        [config['model'], config.get('test_evaluator'), config.get('val_evaluator')]
+    )
     for source in [part['hierarchy'] for part in parts if part.get('hierarchy')]:
         try:
             return Hierarchy.load(source).for_classes(classes)
@@ -169,13 +171,13 @@ def hierarchy_of(config: Mapping[str, Any], classes: Sequence[str]) -> Hierarchy
 
 
 def hssn_heads(model: Any) -> list[_Settings]:
-    return [part for part in nodes(model) if part.get('type') == 'HSSNHead']
+    return [part for part in nested_dicts(model) if part.get('type') == 'HSSNHead']
 
 
 def _hierarchy_metrics(config: Config, phase: str) -> list[_Settings]:
-    parts = nodes(config.get(f'{phase}_evaluator'))
+    parts = nested_dicts(config.get(f'{phase}_evaluator'))
     return [part for part in parts if part.get('type') == 'HierarchyMetric']
 
 
 def _folders(settings: Any) -> list[_Settings]:
-    return [part for part in nodes(settings) if part.get('type') == 'Folder']
+    return [part for part in nested_dicts(settings) if part.get('type') == 'Folder']

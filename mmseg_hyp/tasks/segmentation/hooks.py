@@ -39,7 +39,7 @@ class ClassIdsHook(Hook):
             self.record.remember()
 
 
-class RehearsalHook(Hook):
+class ValidationCheckHook(Hook):
     """Predicts one validation image, so that a size the model cannot take shows at the start."""
 
     priority = 'LOW'

@@ -18,7 +18,7 @@ from mmseg_hyp.evaluation.scores import flat_metrics, score_levels, without_cali
 from mmseg_hyp.evaluation.statistics import Counter, LevelStatistics
 from mmseg_hyp.evaluation.thumbnails import make_thumbnails
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
-from mmseg_hyp.tasks.segmentation.samples import labels_of, logits_of, prediction_of
+from mmseg_hyp.tasks.segmentation.samples import get_labels, get_logits, get_prediction
 from mmseg_hyp.utils.files import output_name
 from mmseg_hyp.utils.tables import class_table
 
@@ -124,7 +124,7 @@ class HierarchyMetric(StreamingMetric):
                 raise InputError(f'{file}: {error}') from None
 
     def _add(self, sample: Mapping[str, Any]) -> None:
-        labels, logits = labels_of(sample), logits_of(sample, self.hierarchy)
+        labels, logits = get_labels(sample), get_logits(sample, self.hierarchy)
         counter = Counter(self.hierarchy.sizes, self.bins)
         backoff: BackoffCounts | None = None
         for chunk in labelled_chunks(logits, labels, self.ignore_index):
@@ -135,7 +135,7 @@ class HierarchyMetric(StreamingMetric):
 
         statistics = counter.statistics()
         confusion = statistics[0].confusion
-        self.keep(
+        self.add_image(
             str(sample.get('img_path', '')),
             Counts(1, statistics, backoff),
             float(100 * confusion.trace() / confusion.sum()) if confusion.any() else None,
@@ -161,7 +161,7 @@ class HierarchyMetric(StreamingMetric):
 
 def _save_prediction(sample: Mapping[str, Any], path: Path) -> None:
     """Write the label map as ``IoUMetric`` does."""
-    labels = prediction_of(sample)
+    labels = get_prediction(sample)
     if sample.get('reduce_zero_label'):
         labels = labels + 1
     dtype = 'uint8' if labels.max() < 256 else 'uint16'

@@ -10,7 +10,7 @@ from mmseg_hyp.engine.datasets import members
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.tasks.segmentation.datasets.loading import LoadImage, loads_plain_image, step_name
 from mmseg_hyp.tasks.segmentation.datasets.paired import PairedDataset
-from mmseg_hyp.utils.settings import datasets_in, nodes
+from mmseg_hyp.utils.settings import datasets_in, nested_dicts
 
 #: A segmentor undoes these in its prediction, so they must not be applied to the label.
 _UNDONE = ('Resize', 'ResizeShortestEdge', 'ResizeToMultiple', 'RandomResize', 'RandomFlip')
@@ -21,7 +21,7 @@ _TRIED_SIZES = 8
 
 def use_own_reader(settings: Any, image_format: ImageFormat | None = None) -> None:
     """Have the pipelines in nested settings read images of any depth and number of bands."""
-    for step in nodes(settings):
+    for step in nested_dicts(settings):
         if loads_plain_image(step):
             to_float32 = step.get('to_float32', False)
             step.clear()

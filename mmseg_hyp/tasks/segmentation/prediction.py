@@ -26,7 +26,7 @@ from mmseg_hyp.reporting.prediction import Prediction
 from mmseg_hyp.tasks.segmentation.datasets.loading import pipeline_order
 from mmseg_hyp.tasks.segmentation.models.coarse import last_head
 from mmseg_hyp.tasks.segmentation.models.stock_heads import why_no_probabilities
-from mmseg_hyp.tasks.segmentation.samples import logits_of
+from mmseg_hyp.tasks.segmentation.samples import get_logits
 
 #: The answer where no group is probable enough.
 ROOT = 'anything'
@@ -146,7 +146,7 @@ def predict_logits(model: TrainedModel, pixels: np.ndarray) -> Logits:
     shapes = {'ori_shape': pixels.shape[:2], 'img_shape': results['img'].shape[:2]}
     inputs = torch.from_numpy(pipeline_order(results['img'])).permute(2, 0, 1)
     batch = {'inputs': [inputs], 'data_samples': [SegDataSample(metainfo=shapes)]}
-    return logits_of(model.predict_batch(batch)[0].to_dict(), model.hierarchy)
+    return get_logits(model.predict_batch(batch)[0].to_dict(), model.hierarchy)
 
 
 def _backoff_colours(colours: Sequence[Sequence[Sequence[int]]]) -> list[list[int]]:

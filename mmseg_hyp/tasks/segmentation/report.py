@@ -15,7 +15,7 @@ from mmseg_hyp.reporting.panels import save_panels
 from mmseg_hyp.reporting.report_pictures import PictureFolder
 from mmseg_hyp.task import Entry
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
-from mmseg_hyp.tasks.segmentation.samples import labels_of, prediction_of
+from mmseg_hyp.tasks.segmentation.samples import get_labels, get_prediction
 from mmseg_hyp.utils.files import output_name
 
 #: The back-off curve is drawn at every tenth of the thresholds that are counted.
@@ -72,7 +72,7 @@ def draw_sample(sample: Any, dataset: Any) -> tuple[Path, np.ndarray]:
     """Draw the image under its label, and beside it under its prediction."""
     image = mmcv.imresize(read_picture(Path(sample.img_path)), sample.ori_shape[::-1])
     fields, meta = sample.to_dict(), dataset.metainfo
-    maps = [labels_of(fields)] if 'gt_sem_seg' in fields else []
-    maps.append(prediction_of(fields))
+    maps = [get_labels(fields)] if 'gt_sem_seg' in fields else []
+    maps.append(get_prediction(fields))
     overlays = [blend(image, labels.long().cpu().numpy(), meta['palette']) for labels in maps]
     return output_name(sample.img_path, meta), np.hstack([np.asarray(part) for part in overlays])

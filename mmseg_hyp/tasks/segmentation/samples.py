@@ -12,7 +12,7 @@ from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.ops.resizing import Resized
 
 
-def logits_of(sample: Mapping[str, Any], hierarchy: Hierarchy) -> Logits:
+def get_logits(sample: Mapping[str, Any], hierarchy: Hierarchy) -> Logits:
     """Return the logits of a prediction.
 
     Args:
@@ -36,7 +36,7 @@ def logits_of(sample: Mapping[str, Any], hierarchy: Hierarchy) -> Logits:
     return Logits(Resized(values), hierarchy, per_node)
 
 
-def labels_of(sample: Mapping[str, Any]) -> Tensor:
+def get_labels(sample: Mapping[str, Any]) -> Tensor:
     """Return the true class of each pixel of a sample, of shape (H, W)."""
     if 'gt_sem_seg' not in sample:
         raise InputError('no label was loaded; add LoadAnnotations to the test pipeline')
@@ -44,7 +44,7 @@ def labels_of(sample: Mapping[str, Any]) -> Tensor:
     return labels.squeeze(0) if labels.ndim == 3 else labels
 
 
-def prediction_of(sample: Mapping[str, Any]) -> Tensor:
+def get_prediction(sample: Mapping[str, Any]) -> Tensor:
     """Return the predicted class of each pixel of a sample, of shape (H, W)."""
     if 'pred_sem_seg' in sample:
         return sample['pred_sem_seg']['data'][0].long()

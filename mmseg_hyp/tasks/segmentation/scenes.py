@@ -123,7 +123,7 @@ WEATHER: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 
 
-def draw_scene(seed: int, weather: str = 'clear') -> tuple[Image.Image, Image.Image]:
+def generate_scene(seed: int, weather: str = 'clear') -> tuple[Image.Image, Image.Image]:
     """Generate a street scene.
 
     Args:
@@ -159,7 +159,7 @@ def write_scenes(root: Path, split: str, seeds: range, weather: str = 'clear') -
         weather: A key of ``WEATHER``.
     """
     for seed in seeds:
-        image, label = draw_scene(seed, weather)
+        image, label = generate_scene(seed, weather)
         for picture, top, ending in (
             (image, 'leftImg8bit', 'leftImg8bit'),
             (label, 'gtFine', 'gtFine_labelIds'),

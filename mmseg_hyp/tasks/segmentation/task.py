@@ -24,10 +24,14 @@ from mmseg_hyp.tasks.segmentation import config as segmentation_config
 from mmseg_hyp.tasks.segmentation.data_facts import DataFacts
 from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME
-from mmseg_hyp.tasks.segmentation.hooks import ClassIdsHook, RehearsalHook
+from mmseg_hyp.tasks.segmentation.hooks import ClassIdsHook, ValidationCheckHook
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
-from mmseg_hyp.tasks.segmentation.models.coarse import last_head, predict_coarsely
-from mmseg_hyp.tasks.segmentation.models.stock_heads import require_classifier, why_no_probabilities
+from mmseg_hyp.tasks.segmentation.models.coarse import predict_coarsely
+from mmseg_hyp.tasks.segmentation.models.stock_heads import (
+    last_head,
+    require_classifier,
+    why_no_probabilities,
+)
 from mmseg_hyp.tasks.segmentation.pipelines import steps_on_pixels
 from mmseg_hyp.tasks.segmentation.prediction import Segmentation, predict
 from mmseg_hyp.utils.settings import type_name
@@ -65,11 +69,14 @@ class SegmentationTask(Task):
         {'infer', 'calibrate', 'export'}
         | {'--accuracy', '--domains', '--hierarchy', '--protocol', '--show', '--threshold'}
     )
+    model_types = ('HSSNSegmentor',)
     metric_types = ('HierarchyMetric',)
     datasets = BY_NAME
     prediction_steps = ('Resize', 'ResizeShortestEdge', 'ResizeToMultiple')
 
     def recognises(self, model: Mapping[str, Any]) -> bool:
+        if super().recognises(model):
+            return True
         kind = model.get('module', model).get('type')
         if not isinstance(kind, type):  # `MODELS.get` would import a module that the name gives.
             kind = MODELS.module_dict.get(type_name(kind).removeprefix('mmseg.'))
@@ -99,7 +106,7 @@ class SegmentationTask(Task):
         segmentation_config.apply_facts(config, facts)
 
     def training_hooks(self, facts: DataFacts, options: 'Options') -> Sequence[Any]:
-        return ClassIdsHook(facts.record, options.smoke), RehearsalHook()
+        return ClassIdsHook(facts.record, options.smoke), ValidationCheckHook()
 
     def describe_model(
         self, spec: ModelSpec, config: Mapping[str, Any], dataset_meta: Any, facts: DataFacts | None

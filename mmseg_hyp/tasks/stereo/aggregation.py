@@ -6,7 +6,7 @@ Shapes: N pairs, C channels, D disparity shifts, h x w feature pixels.
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from mmseg_hyp.tasks.stereo.layers import conv_bn, rectified
+from mmseg_hyp.tasks.stereo.layers import conv_bn, with_relu
 from mmseg_hyp.tasks.stereo.volume import convolve_volume
 
 
@@ -21,11 +21,11 @@ class PSMAggregation(nn.Module):
 
     def __init__(self, in_channels: int = 32, channels: int = 32) -> None:
         super().__init__()
-        self.dres0 = rectified(
+        self.dres0 = with_relu(
             conv_bn(3, 2 * in_channels, channels), conv_bn(3, channels, channels)
         )
         self.dres1 = nn.Sequential(
-            *rectified(conv_bn(3, channels, channels)), conv_bn(3, channels, channels)
+            *with_relu(conv_bn(3, channels, channels)), conv_bn(3, channels, channels)
         )
         self.dres2 = _Hourglass(channels)
         self.dres3 = _Hourglass(channels)
@@ -75,10 +75,10 @@ class _Hourglass(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         wide = 2 * channels
-        self.conv1 = rectified(conv_bn(3, channels, wide, stride=2))
+        self.conv1 = with_relu(conv_bn(3, channels, wide, stride=2))
         self.conv2 = conv_bn(3, wide, wide)
-        self.conv3 = rectified(conv_bn(3, wide, wide, stride=2))
-        self.conv4 = rectified(conv_bn(3, wide, wide))
+        self.conv3 = with_relu(conv_bn(3, wide, wide, stride=2))
+        self.conv4 = with_relu(conv_bn(3, wide, wide))
         self.conv5 = _upsampling(wide, wide)
         self.conv6 = _upsampling(wide, channels)
 

@@ -13,11 +13,11 @@ from mmengine.dataset import BaseDataset
 from mmseg.registry import DATASETS, TRANSFORMS
 
 from mmseg_hyp.data.image_format import ImageFormat
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.rbc.stereo import check_sizes, read_disparity
 from mmseg_hyp.tasks.stereo import layouts
 from mmseg_hyp.tasks.stereo.layouts import Pair
-from mmseg_hyp.tasks.stereo.scenes import draw_pair
+from mmseg_hyp.tasks.stereo.scenes import generate_pair
 from mmseg_hyp.utils.files import unique_depth
 
 _LOGGER = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ class StereoDataset(BaseDataset):
         if unlabelled := [str(pair.left) for pair in pairs if not pair.disparity]:
             _LOGGER.warning(
                 f'{self.root}: these pairs are left out, because they have no disparities: '
-                f'{some(unlabelled)}'
+                f'{abbreviate(unlabelled)}'
             )
         self.description = {
             'folder': str(self.root),
@@ -149,7 +149,7 @@ class StereoDataset(BaseDataset):
         info['truth'] = np.where((truth > 0) & (truth < self.limit), truth, np.float32('nan'))
         return self.pipeline(info)
 
-    def faults(self, indices: range) -> Iterator[str]:
+    def find_problems(self, indices: range) -> Iterator[str]:
         """Yield a message for each pair in ``indices`` whose files are missing or invalid.
 
         Only the headers are checked, because Scene Flow is too large to read twice.
@@ -232,7 +232,7 @@ class Middlebury(StereoDataset):
         pairs = layouts.middlebury_pairs(self.root, self.subset)
         if unscaled := [str(pair.disparity) for pair in pairs if not pair.scale]:
             problem = (
-                f'{some(unscaled)}: 8-bit disparities need a scale. State their size, as in '
+                f'{abbreviate(unscaled)}: 8-bit disparities need a scale. State their size, as in '
                 f'middlebury/quarter ({", ".join(self.subsets)})'
             )
             if len(unscaled) == len(pairs):
@@ -279,7 +279,7 @@ class Planes(StereoDataset):
         ]
 
     def load_pair(self, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        return draw_pair(info['seed'], self.shape, self.max_disparity)
+        return generate_pair(info['seed'], self.shape, self.max_disparity)
 
 
 #: Each dataset, by its name on the command line.

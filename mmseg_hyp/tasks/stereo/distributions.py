@@ -14,7 +14,7 @@ from mmseg_hyp.ops.resizing import Resized
 from mmseg_hyp.rbc.distributions import UNCERTAINTIES
 
 
-def read_bins(scores: Tensor, offsets: Tensor, normalisation: str) -> tuple[Tensor, Tensor]:
+def to_distribution(scores: Tensor, offsets: Tensor, normalisation: str) -> tuple[Tensor, Tensor]:
     """Convert the raw outputs of the head to a distribution.
 
     Args:
@@ -51,7 +51,7 @@ class DisparityDistributions:
     def chunk(self, rows: slice) -> tuple[Tensor, Tensor]:
         """Return the probabilities and disparities in pixels of some rows, each (rows, W, K)."""
         scores, offsets = self.scores.chunk(rows), self.offsets.chunk(rows)
-        probs, positions = read_bins(scores, offsets, self.normalisation)
+        probs, positions = to_distribution(scores, offsets, self.normalisation)
         return probs, positions * self.bin_width
 
     def at(self, x: int, y: int) -> tuple[Tensor, Tensor]:

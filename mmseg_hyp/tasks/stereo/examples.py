@@ -15,7 +15,7 @@ _QUANTILES = (0.25, 0.9, 0.99)
 
 
 @dataclass(frozen=True)
-class Probe:
+class PixelDistribution:
     """The predicted distribution of one pixel.
 
     Attributes:
@@ -49,7 +49,7 @@ class StereoExample:
     truth: np.ndarray
     disparity: np.ndarray
     entropy: np.ndarray
-    probes: list[Probe]
+    probes: list[PixelDistribution]
 
     @classmethod
     def of(
@@ -74,7 +74,7 @@ class StereoExample:
         probes = []
         for x, y in pixels:
             probs, positions = sample['distributions'].at(x, y)
-            probes.append(Probe(x, y, probs.cpu().numpy(), positions.cpu().numpy()))
+            probes.append(PixelDistribution(x, y, probs.cpu().numpy(), positions.cpu().numpy()))
         left = sample['left'].permute(1, 2, 0).cpu().numpy()
         return cls(sample.get('img_path', ''), left, truth, disparity, entropy, probes)
 

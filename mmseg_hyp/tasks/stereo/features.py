@@ -7,7 +7,7 @@ from mmseg.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mmseg_hyp.tasks.stereo.layers import conv, conv_bn, rectified
+from mmseg_hyp.tasks.stereo.layers import conv, conv_bn, with_relu
 
 #: The side of each pooling branch's window, in pixels of the features.
 _WINDOWS = {'branch4': 8, 'branch3': 16, 'branch2': 32, 'branch1': 64}
@@ -25,14 +25,14 @@ class PSMFeatures(nn.Module):
     def __init__(self, channels: int = 32, blocks: Sequence[int] = (3, 16, 3, 3)) -> None:
         super().__init__()
         c = channels
-        self.firstconv = rectified(conv_bn(2, 3, c, stride=2), conv_bn(2, c, c), conv_bn(2, c, c))
+        self.firstconv = with_relu(conv_bn(2, 3, c, stride=2), conv_bn(2, c, c), conv_bn(2, c, c))
         self.layer1 = _stage(blocks[0], c, c)
         self.layer2 = _stage(blocks[1], c, 2 * c, stride=2)
         self.layer3 = _stage(blocks[2], 2 * c, 4 * c)
         self.layer4 = _stage(blocks[3], 4 * c, 4 * c, dilation=2)
         for name, side in _WINDOWS.items():
-            self.add_module(name, nn.Sequential(_Pool(side), *rectified(conv_bn(2, 4 * c, c, 1))))
-        self.lastconv = nn.Sequential(*rectified(conv_bn(2, 10 * c, 4 * c)), conv(2, 4 * c, c, 1))
+            self.add_module(name, nn.Sequential(_Pool(side), *with_relu(conv_bn(2, 4 * c, c, 1))))
+        self.lastconv = nn.Sequential(*with_relu(conv_bn(2, 10 * c, 4 * c)), conv(2, 4 * c, c, 1))
 
     def forward(self, images: Tensor) -> Tensor:
         """Map normalised images (N, 3, H, W) to features (N, channels, H / 4, W / 4)."""
@@ -60,7 +60,7 @@ class _Pool(nn.Module):
 class _ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, dilation: int) -> None:
         super().__init__()
-        self.conv1 = rectified(conv_bn(2, inputs, outputs, 3, stride, dilation))
+        self.conv1 = with_relu(conv_bn(2, inputs, outputs, 3, stride, dilation))
         self.conv2 = conv_bn(2, outputs, outputs, dilation=dilation)
         keeps_shape = inputs == outputs and stride == 1
         self.downsample = nn.Identity() if keeps_shape else conv_bn(2, inputs, outputs, 1, stride)

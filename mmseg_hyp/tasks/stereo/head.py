@@ -13,9 +13,14 @@ from torch.nn import functional
 from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.ops.resizing import Resize, Resized, chunked_sum
-from mmseg_hyp.rbc.distributions import NORMALISATIONS, check_hinge, check_normalisation, widened
-from mmseg_hyp.tasks.stereo.distributions import DisparityDistributions, read_bins
-from mmseg_hyp.tasks.stereo.layers import conv, conv_bn, rectified
+from mmseg_hyp.rbc.distributions import (
+    NORMALISATIONS,
+    at_least_float32,
+    check_hinge,
+    check_normalisation,
+)
+from mmseg_hyp.tasks.stereo.distributions import DisparityDistributions, to_distribution
+from mmseg_hyp.tasks.stereo.layers import conv, conv_bn, with_relu
 from mmseg_hyp.tasks.stereo.losses import cdf_distance, neighbourhood_target
 
 #: The scores (logits) and the raw offsets, each of shape (N, D, h, w).
@@ -24,7 +29,7 @@ Output = tuple[Tensor, Tensor]
 
 def _branch(channels: int) -> nn.Sequential:
     """Build the layers that reduce a cost volume to one channel."""
-    return nn.Sequential(*rectified(conv_bn(3, channels, channels)), conv(3, channels, 1))
+    return nn.Sequential(*with_relu(conv_bn(3, channels, channels)), conv(3, channels, 1))
 
 
 @MODELS.register_module()
@@ -79,8 +84,8 @@ class DisparityHead(nn.Module):
         for volume, score_branch, offset_branch in zip(
             volumes, self.scores, self.offsets, strict=True
         ):
-            scores = widened(score_branch(volume).squeeze(1))
-            offsets = widened(offset_branch(volume).squeeze(1))
+            scores = at_least_float32(score_branch(volume).squeeze(1))
+            offsets = at_least_float32(offset_branch(volume).squeeze(1))
             if outputs:
                 previous_scores, previous_offsets = outputs[-1]
                 scores, offsets = scores + previous_scores, offsets + previous_offsets
@@ -107,7 +112,7 @@ class DisparityHead(nn.Module):
         target = () if has_point_target else neighbourhood_target(truth, self.neighbourhood)
 
         def chunk_loss(image: int, rows: slice, scores: Tensor, offsets: Tensor) -> Tensor:
-            probs, positions = read_bins(scores, offsets, self.normalisation)
+            probs, positions = to_distribution(scores, offsets, self.normalisation)
             if has_point_target:
                 distances = rbc.point_wasserstein(
                     probs, positions, truth[image, rows], self.hinge, validate_args=False

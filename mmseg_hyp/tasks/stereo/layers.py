@@ -34,7 +34,7 @@ def conv(
     return layer
 
 
-def rectified(*layers: nn.Module) -> nn.Sequential:
+def with_relu(*layers: nn.Module) -> nn.Sequential:
     """Chain the layers, with a ReLU after each."""
     modules: list[nn.Module] = []
     for layer in layers:

@@ -169,7 +169,7 @@ class StereoMetric(StreamingMetric):
         pixels = Errors.of(maps, truth, known, bins)
         edges = Errors.of(maps, truth, known & torch.from_numpy(is_edge).to(known), bins)
         errors = pixels.ranked['oracle']
-        self.keep(
+        self.add_image(
             sample['img_path'],
             StereoCounts(pixels, edges, unscored=0 if errors.samples else 1),
             -errors.mean if errors.samples else None,

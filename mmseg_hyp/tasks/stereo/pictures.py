@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mmseg_hyp.reporting.figures import COLOURS, new_figure, pixels_of
+from mmseg_hyp.reporting.figures import COLOURS, new_figure, render_figure
 
 if TYPE_CHECKING:
     from mmseg_hyp.tasks.stereo.examples import StereoExample
@@ -54,4 +54,4 @@ def draw_stereo(example: 'StereoExample') -> np.ndarray:
         if number == 1:
             plot.set_ylabel('probability')
             plot.legend(frameon=False)
-    return pixels_of(figure)
+    return render_figure(figure)

@@ -9,7 +9,7 @@ import numpy as np
 _LARGEST_SLANT = 0.08
 
 
-def draw_pair(
+def generate_pair(
     seed: Sequence[int], shape: tuple[int, int], max_disparity: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Generate a stereo pair.

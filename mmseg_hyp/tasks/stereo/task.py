@@ -22,7 +22,7 @@ from mmseg_hyp.tasks.stereo.metric import StereoMetric
 from mmseg_hyp.tasks.stereo.pictures import draw_stereo
 from mmseg_hyp.tasks.stereo.prediction import Disparity
 from mmseg_hyp.utils.files import output_name
-from mmseg_hyp.utils.settings import nodes
+from mmseg_hyp.utils.settings import nested_dicts
 
 if TYPE_CHECKING:
     from mmseg_hyp.config.options import Options
@@ -51,7 +51,7 @@ class StereoTask(Task):
 
     def apply_options(self, config: Config, options: 'Options') -> None:
         if options.command == 'test':
-            for metric in nodes(config.test_evaluator):
+            for metric in nested_dicts(config.test_evaluator):
                 if metric.get('type') in self.metric_types:
                     metric.setdefault('keep_worst', _WORST_PAIRS)
 

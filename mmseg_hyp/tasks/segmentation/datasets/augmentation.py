@@ -9,7 +9,7 @@ import numpy as np
 from mmseg.datasets.transforms import PhotoMetricDistortion
 from mmseg.registry import TRANSFORMS
 
-from mmseg_hyp.data.label_tables import IGNORED, runs
+from mmseg_hyp.data.label_tables import IGNORED, run_length_encode
 
 #: At most this many crops are rejected for showing mostly one class.
 _MAX_RETRIES = 10
@@ -81,7 +81,7 @@ class ScaledCrop:
         """Return whether every class has less than ``cat_max_ratio`` of the labelled pixels."""
         if self.cat_max_ratio >= 1:
             return True
-        values, lengths = runs(labels)
+        values, lengths = run_length_encode(labels)
         counts = np.bincount(values, weights=lengths, minlength=IGNORED + 1)
         counts[IGNORED] = 0
         return counts.max() < self.cat_max_ratio * counts.sum()

@@ -12,7 +12,7 @@ from mmseg_hyp.data.label_tables import LabelTable
 from mmseg_hyp.data.labels import IdLabel
 from mmseg_hyp.data.layouts import Layout, LayoutListing
 from mmseg_hyp.data.samples import Sample
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, SPLITS, PairedDataset
 
 
@@ -71,7 +71,7 @@ class LayoutDataset(PairedDataset):
             if listing and listing.copies:
                 raise InputError(
                     f'{self.root} holds {type(self).__name__} more than once '
-                    f'({some(listing.copies)}): name one copy'
+                    f'({abbreviate(listing.copies)}): name one copy'
                 )
             if listing:
                 return listing
@@ -101,7 +101,7 @@ class LayoutDataset(PairedDataset):
             example = f' (one is {min(files.values())})' if files else ''
             counts.append(f'{len(files)} such {kind}{example}')
         directories, root = Directories(), str(self.root)
-        contents = some(sorted(directories.subfolders(root) + directories.files(root)), 8)
+        contents = abbreviate(sorted(directories.subfolders(root) + directories.files(root)), 8)
         return (
             f'{self.root} has no labelled {self.split} images of {name}.\n'
             f'  Expected: {images} with {labels}\n'

@@ -18,7 +18,7 @@ from mmseg_hyp.data.folders.history import TrainingRecord
 from mmseg_hyp.data.label_tables import IGNORED, LabelTable
 from mmseg_hyp.data.layouts import Listing
 from mmseg_hyp.data.samples import Sample
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.hierarchy import HierarchySource, name_key
 from mmseg_hyp.hierarchy.colours import distinct_colours
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, SPLITS, PairedDataset
@@ -101,7 +101,7 @@ class Folder(PairedDataset):
         undivided = self.format.undivided
         whole = self.format.stored(undivided) if undivided else listing
         if whole:
-            cure = (
+            advice = (
                 f'Its {len(whole.paired)} images are divided by a hash of their names, and none '
                 'fell to this split: add images, or divide them into train and val yourself.'
             )
@@ -109,19 +109,19 @@ class Folder(PairedDataset):
             found = {'images': [*whole.images.values()], 'labels': [*whole.labels.values()]}
             counts = [
                 f'{len(files)} {kind.replace("_", " ")}'
-                + (f' ({some(sorted(files), 2)})' if files else '')
+                + (f' ({abbreviate(sorted(files), 2)})' if files else '')
                 for kind, files in {**found, **whole.unused}.items()
                 if files or kind in found
             ]
-            cure = (
+            advice = (
                 f'Found: {"; ".join(counts)}. A label needs the name and the subfolder of its '
                 'image, and a mask must be a PNG, TIFF or BMP. For other names, layout.yaml '
                 'gives the patterns: see docs/own-data.md.'
             )
         else:
             present = [split for split in SPLITS if self.format.stored(split)]
-            cure = f'Add one, or use a split that is here: {", ".join(present) or "none"}.'
-        return f'{self.root} ({self.format.name}) has no labelled {self.split} images.\n  {cure}'
+            advice = f'Add one, or use a split that is here: {", ".join(present) or "none"}.'
+        return f'{self.root} ({self.format.name}) has no labelled {self.split} images.\n  {advice}'
 
     def label_table(self) -> LabelTable:
         rows = tuple({IGNORED: '', **self.classes.table.names}.items())
@@ -147,13 +147,13 @@ class Folder(PairedDataset):
         except (InputError, OSError):
             return []
 
-    def label_faults(self, findings: Findings) -> list[str]:
+    def label_problems(self, findings: Findings) -> list[str]:
         present = np.flatnonzero(findings.pixels[:IGNORED])
         if len(present) == 1:
             return [self._only_one_class(self._metainfo['classes'][present[0]], findings.pixels)]
-        return super().label_faults(findings) or self._black_and_white_faults(findings)
+        return super().label_problems(findings) or self._black_and_white_problems(findings)
 
-    def _black_and_white_faults(self, findings: Findings) -> list[str]:
+    def _black_and_white_problems(self, findings: Findings) -> list[str]:
         """Find masks of 0 and 255 among masks of ids that never use 255 to ignore a pixel."""
         names, classes = self.classes.table.names, self._metainfo['classes']
         if self.format.has_shapes or IGNORED in names or '' in names.values():

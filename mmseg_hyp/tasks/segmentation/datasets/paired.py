@@ -13,7 +13,7 @@ from mmseg_hyp.data.checking import Findings, check_samples
 from mmseg_hyp.data.label_tables import IGNORED, LabelTable
 from mmseg_hyp.data.layouts import Listing
 from mmseg_hyp.data.samples import Sample
-from mmseg_hyp.errors import InputError, some
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.evaluation.protocols import check_protocol
 from mmseg_hyp.tasks.segmentation.datasets.loading import with_sample_steps
 from mmseg_hyp.utils.files import unique_depth
@@ -97,7 +97,7 @@ class PairedDataset(BaseSegDataset):
         for reason, files in self.left_out.items():
             if files:
                 count = f'{len(files)} {reason.replace("_", " ")}'
-                _LOGGER.warning(f'{self.root}: left out {count}: {some(files)}')
+                _LOGGER.warning(f'{self.root}: left out {count}: {abbreviate(files)}')
         self.table = self.label_table()
         self._metainfo['unlabelled_classes'] = self.table.unreachable
         self._metainfo['name_depth'] = self._name_depth()
@@ -154,11 +154,11 @@ class PairedDataset(BaseSegDataset):
         title = f'Checking {type(self).__name__} {self.split}'
         share = check_samples(self, self.meaning, title, *dist.get_dist_info())
         findings = Findings.merge(dist.all_gather_object(share)) if dist.is_distributed() else share
-        if findings.images and not findings.faults:
-            findings.faults += self.label_faults(findings)
+        if findings.images and not findings.problems:
+            findings.problems += self.label_problems(findings)
         return findings
 
-    def label_faults(self, findings: Findings) -> list[str]:
+    def label_problems(self, findings: Findings) -> list[str]:
         """Return what is wrong with the labels of a whole split, whose files are each valid."""
         if findings.pixels[:IGNORED].any():
             return []

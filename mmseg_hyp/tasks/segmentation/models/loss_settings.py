@@ -6,7 +6,7 @@ from typing import Any
 
 from mmseg_hyp.engine.stock_types import stock_type_name
 from mmseg_hyp.tasks.segmentation.models import masked_losses
-from mmseg_hyp.utils.settings import nodes
+from mmseg_hyp.utils.settings import nested_dicts
 
 _REPLACEMENTS = {
     'DiceLoss': masked_losses.MaskedDiceLoss,
@@ -29,7 +29,7 @@ def with_corrected_losses(settings: Any) -> Any:
         {'loss_decode': {'type': 'MaskedDiceLoss'}}
     """
     settings = copy.deepcopy(settings)
-    for head in nodes(settings):
+    for head in nested_dicts(settings):
         losses = head.get('loss_decode')
         if isinstance(losses, Mapping):
             head['loss_decode'] = _correct_loss(losses, head)
