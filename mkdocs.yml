@@ -44,6 +44,7 @@ nav:
       - Hyperbolic classifier: reference/geometry.md
       - Regression by classification: reference/rbc.md
       - Types for configs: reference/configs.md
+      - Tasks: reference/task.md
   - Development:
       - Architecture: development.md
 
