@@ -6,6 +6,29 @@ import torch
 
 import mmseg_hyp.plugin  # noqa: F401
 
+#: The tests of `make test-quick`: the mathematics, the metrics and the readers.
+QUICK = {
+    'test_bad_datasets',
+    'test_exports',
+    'test_fast_paths',
+    'test_geometry',
+    'test_heads',
+    'test_hierarchy',
+    'test_hssn_losses',
+    'test_masks',
+    'test_metric',
+    'test_optimizers',
+    'test_properties',
+    'test_rbc',
+    'test_rbc_input',
+    'test_stock_losses',
+}
+
+
+def pytest_itemcollected(item):
+    if item.path.stem in QUICK:
+        item.add_marker('quick')
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker('gpu') and not torch.cuda.is_available():
@@ -67,6 +90,7 @@ def stereo_checkpoint(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp('stereo')
     short = options(
+        randomness__seed=0,
         train_cfg__max_iters=8,
         train_dataloader__dataset__count=32,
         val_dataloader__dataset__count=1,

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from mmengine.visualization import Visualizer
 from mmseg.utils import get_classes
 
 from mmseg_hyp.cli import main
@@ -33,6 +34,7 @@ def real(name):
 
 
 def command(*arguments):
+    Visualizer._instance_dict.clear()  # It would go on writing to an earlier command's folder.
     return main([str(argument) for argument in arguments])
 
 

@@ -62,7 +62,9 @@ def test_a_missing_folder_split_or_single_copy(tmp_path):
 def test_a_split_whose_every_pixel_is_void(tmp_path):
     picture, values = blocks(1)[0]
     write('cityscapes', tmp_path, 'test', [(picture, np.full_like(values, 11))])
-    assert 'every pixel of the test split is void' in only_problem('cityscapes', tmp_path, 'test')
+    assert 'every pixel of the test split is ignored' in only_problem(
+        'cityscapes', tmp_path, 'test'
+    )
 
 
 def test_files_without_a_partner_are_left_out_by_name(tmp_path):

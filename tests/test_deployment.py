@@ -35,9 +35,9 @@ def photo(streets):
 @pytest.fixture(scope='module')
 def horizon(tmp_path_factory):
     folder = tmp_path_factory.mktemp('horizon')
-    flags = ['--work-dir', folder, *FEW_LINES, 'train_cfg.max_epochs=5']
+    flags = ['--work-dir', folder, *FEW_LINES, 'train_cfg.max_epochs=12', 'randomness.seed=0']
     assert command('train', LINES, *flags) == 0
-    return folder / 'epoch_5.pth'
+    return folder / 'epoch_12.pth'
 
 
 def test_a_reservoir_samples_evenly():

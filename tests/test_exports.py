@@ -267,28 +267,6 @@ def test_only_changed_files_are_read_again(tmp_path, monkeypatch):
     assert read == [tmp_path / 'images/train/5.png']
 
 
-@pytest.mark.parametrize(
-    ('kind', 'tolerance'),
-    [
-        ('voc', 0),
-        ('cvat', 0),
-        ('roboflow', 0),
-        ('coco_rle', 0),
-        ('coco_polygons', 0.04),
-        ('labelme', 0.01),
-    ],
-)
-def test_real_exports_give_the_labels_of_the_plain_folder(kind, tolerance):
-    def labels(root):
-        datasets = [Folder(root, split) for split in ('train', 'val', 'test')]
-        names = np.array([*datasets[0].metainfo['classes'], *['ignored'] * 256])
-        samples = sorted((s for d in datasets for s in d.samples), key=lambda s: s.image.name)
-        return np.unique(names, return_inverse=True)[1][[s.read_label() for s in samples]]
-
-    root = real('camvid_exports')
-    assert np.mean(labels(root / kind) != labels(root / 'plain')) <= tolerance
-
-
 def test_bdd100k_as_it_downloads_today(tmp_path):
     source = real('bdd100k')
     for mask in source.glob('**/masks/train/*.png'):

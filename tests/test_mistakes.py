@@ -92,7 +92,7 @@ def test_an_option_keeps_the_spaces_within_its_value(typed, value):
         ('train NARROW --hierarchy voc', 'for segmentation models'),
         ('train configs/own/hssn_r18.py', 'hierarchy.yaml'),
         ('test NARROW STEREO --domains cityscapes', 'choose from kitti2012'),
-        ('test NARROW STEREO --protocol paper', 'no protocol'),
+        ('test NARROW STEREO --protocol paper', 'does not support --protocol'),
         ('test NARROW STEREO --cfg-options model.head.bin_width=4', 'does not fit'),
         ('test TINY STREETS', 'no checkpoint in'),
         ('calibrate TINY TRAINED --data-root STREETS --accuracy 0.95', 'in percent'),

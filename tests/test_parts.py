@@ -7,8 +7,8 @@ from mmengine import Config
 
 from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.engine.parts import select_engine_parts
+from mmseg_hyp.task import task_of
 from mmseg_hyp.tasks.segmentation.models.parts import select_model_parts
-from mmseg_hyp.utils.settings import task_of
 from tests.helpers import REPOSITORY
 
 SHIPPED = sorted(
@@ -23,7 +23,7 @@ def select(config):
     results = []
     for _ in range(2):
         select_engine_parts(config)
-        if task_of(config.get('model', {})) == 'segmentation' and 'model' in config:
+        if 'model' in config and task_of(config).name == 'segmentation':
             select_model_parts(config)
         results.append(copy.deepcopy(config.to_dict()))
     assert results[0] == results[1]
@@ -42,9 +42,9 @@ def test_a_stock_config_gets_the_parts_and_still_describes_a_stock_model(tmp_pat
     path.write_text("_base_ = 'mmseg::beit/beit-base_upernet_8xb2-160k_ade20k-640x640.py'")
     config = Config.fromfile(path)
     config.model.decode_head.loss_decode.class_weight = [1.0] * 150
-    stock_model = ModelSpec.of(config.to_dict(), {}).model
+    stock_model = ModelSpec.from_config(config.to_dict(), {}).model
     select(config)
-    assert ModelSpec.of(config.to_dict(), {}).model == stock_model
+    assert ModelSpec.from_config(config.to_dict(), {}).model == stock_model
     assert config.model.decode_head.loss_decode.type == 'MaskedCrossEntropyLoss'
     assert config.default_hooks.chunked_loss.type == 'ChunkedLossHook'
     assert config.default_hooks.checkpoint.type == 'AtomicCheckpointHook'

@@ -181,7 +181,7 @@ def test_quantile_edges_are_numpys_and_rise_through_ties():
 
 def test_a_mixture_adds_its_gaussians_and_then_normalises():
     bumps = 3 * stats.norm.pdf(range(20), 0, 2) + stats.norm.pdf(range(20), 12, 2)
-    target = rbc.mixture_target(torch.tensor([0, 12, -1]), 20, 2, torch.tensor([3.0, 1, 5]))
+    target = rbc.mixture_target(torch.tensor([0, 12, -1]), 20, 2, torch.tensor([3.0, 1, 5]), dim=0)
     assert target.tolist() == pytest.approx(bumps / bumps.sum(), abs=1e-7)
 
 

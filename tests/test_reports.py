@@ -94,7 +94,7 @@ def test_names_stay_text(tmp_path):
 
 @pytest.mark.parametrize(
     ('content', 'message'),
-    [('{"format_version": 2}', 'has format 2'), ('{"domains"', 'damaged'), ('[]', 'damaged')],
+    [('{"format_version": 3}', 'has format 3'), ('{"domains"', 'damaged'), ('[]', 'damaged')],
 )
 def test_an_unreadable_results_file_is_named(tmp_path, capsys, content, message):
     (tmp_path / 'results.json').write_text(content)

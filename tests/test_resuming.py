@@ -97,7 +97,7 @@ def test_the_saved_config_goes_on_from_the_end_and_where_it_lies(plain, streets,
     assert command('train', *flags, *options(resume=True)) == 0
     assert not [*tmp_path.glob('run/before_*')]
     saved = Config.fromfile(tmp_path / 'run/plain.py')
-    assert (saved.load_from, saved.resume) == (None, False)
+    assert (saved.get('load_from'), saved.resume) == (None, False)
 
     (tmp_path / 'run/derived.py').write_text("_base_ = 'plain.py'")
     assert not is_saved(load_config(tmp_path / 'run/derived.py'))

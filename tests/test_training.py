@@ -11,7 +11,9 @@ from mmseg.apis import inference_model, init_model
 from PIL import Image
 
 from mmseg_hyp import Predictor
+from mmseg_hyp.config.final import apply_options
 from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.config.options import Options
 from mmseg_hyp.workflows.demo import run_demo
 from tests.formats import write
 from tests.helpers import (
@@ -156,12 +158,11 @@ def test_the_manuals_config_trains_a_stock_model_on_unconverted_data(streets, tm
     assert 'decode_head.conv_seg.offsets' in load(str(tmp_path / 'run/iter_3.pth'))['state_dict']
 
 
-def test_a_dataset_without_a_split_is_not_trained_on_its_reported_one(tmp_path):
-    loader = "dict(dataset=dict(type='CamVid', pipeline=[]))"
-    (tmp_path / 'own.py').write_text(
-        '\n'.join(f'{phase}_dataloader = {loader}' for phase in ('train', 'val'))
-    )
-    config = load_config(tmp_path / 'own.py')
+def test_a_dataset_without_a_split_is_not_trained_on_its_reported_one():
+    source = load_config('configs/camvid/flat_euc_r18.py')
+    for phase in ('train', 'val'):
+        source[f'{phase}_dataloader'].dataset.pop('split', None)
+    config = apply_options(source, Options('train', source.filename))
     assert config.train_dataloader.dataset.split == 'train'
     assert config.val_dataloader.dataset.split == 'val'
 
