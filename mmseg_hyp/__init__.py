@@ -1,16 +1,46 @@
-"""Dense prediction with trustworthy uncertainty, as a plugin for MMSegmentation.
+"""Dense prediction with trustworthy uncertainty, in plain PyTorch and in MMSegmentation.
 
 Importing this package loads and patches nothing. ``import mmseg_hyp.plugin`` registers its parts.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mmseg_hyp.evaluation.calibrator import Calibrator
+    from mmseg_hyp.evaluation.metric import HierarchyScores
+    from mmseg_hyp.hierarchy import Hierarchy
+    from mmseg_hyp.models.classifier import GyroplaneClassifier
+    from mmseg_hyp.models.losses import GroupCrossEntropy, HSSNLoss
+    from mmseg_hyp.models.optimizers import with_gyroplane_optimizers
+    from mmseg_hyp.workflows.predictor import Predictor
 
 __version__ = '0.3.0'
+__all__ = [
+    'Calibrator',
+    'GroupCrossEntropy',
+    'GyroplaneClassifier',
+    'HSSNLoss',
+    'Hierarchy',
+    'HierarchyScores',
+    'Predictor',
+    'with_gyroplane_optimizers',
+]
+
+#: Each name is imported when it is first used. Only the last one needs OpenMMLab.
+_MODULES = {
+    'Calibrator': 'evaluation.calibrator',
+    'GroupCrossEntropy': 'models.losses',
+    'GyroplaneClassifier': 'models.classifier',
+    'HSSNLoss': 'models.losses',
+    'Hierarchy': 'hierarchy',
+    'HierarchyScores': 'evaluation.metric',
+    'with_gyroplane_optimizers': 'models.optimizers',
+    'Predictor': 'workflows.predictor',
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on demand, so that the mathematics can be used without OpenMMLab.
-    if name == 'Predictor':
-        return import_module('mmseg_hyp.workflows.predictor').Predictor
-    raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+    if name not in _MODULES:
+        raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+    return getattr(import_module(f'{__name__}.{_MODULES[name]}'), name)

@@ -87,7 +87,7 @@ def test_a_torch_optimiser_is_refused_unless_the_offsets_are_frozen():
     model = copy.deepcopy(network())
     optimizer = torch.optim.AdamW(model.parameters())
     loss_of(model, 0).backward()
-    with pytest.raises(ValueError, match=r'Euclidean step.*geoopt\.optim'):
+    with pytest.raises(ValueError, match=r'Euclidean step.*with_gyroplane_optimizers'):
         optimizer.step()
     optimizer.zero_grad()
     model[1].offsets.requires_grad_(False)

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 from mmengine.device import get_device
-from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS
+from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIMIZERS
 
 from mmseg_hyp.engine.amp import CpuAmpOptimWrapper
-from mmseg_hyp.engine.optimizers import with_gyroplane_optimizers
 from mmseg_hyp.engine.stock_types import stock_type_name
+from mmseg_hyp.models.optimizers import with_gyroplane_optimizers
 
 #: Other optimisers may keep state in their parameter groups, which merging would lose.
 _MERGEABLE_OPTIMIZERS = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
@@ -32,6 +32,8 @@ class RiemannianOptimWrapperConstructor:
         settings = optim_wrapper_cfg.copy()
         self.offsets = settings.pop('offsets', None)
         self.normals = settings.pop('normals', None)
+        if isinstance(self.normals, dict) and isinstance(name := self.normals.get('type'), str):
+            self.normals = {**self.normals, 'type': OPTIMIZERS.get(name) or name}
         base = settings.pop('base_constructor', 'DefaultOptimWrapperConstructor')
         if stock_type_name(settings.get('type')) == 'AmpOptimWrapper' and get_device() == 'cpu':
             settings['type'] = CpuAmpOptimWrapper.__name__

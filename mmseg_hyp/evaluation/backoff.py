@@ -13,9 +13,14 @@ import torch
 from torch import Tensor
 
 from mmseg_hyp.evaluation.chunks import PixelChunk, argmax_with_values
+from mmseg_hyp.hierarchy import Hierarchy
 
+#: The answer where no group is probable enough.
+ROOT = 'anything'
 #: Thresholds are counted in steps of 1 / STEPS.
 STEPS = 1000
+#: The outcome of a prediction that is finer than its label.
+_UNKNOWN = 3
 
 
 def back_off(probabilities: Sequence[Tensor], threshold: float) -> Tensor:
@@ -50,10 +55,16 @@ class BackoffCounts:
     A parent is at least as probable as its children. A pixel therefore descends from the root by
     one level for each level that reaches the threshold, and the changes in accuracy add up.
 
+    A group label cannot tell whether a finer answer is right. Such pixels are taken to fare as the
+    finely labelled pixels of the same top-level group do. If that group has none, their finer
+    answers count as wrong, and the accuracy is a lower bound.
+
     Attributes:
-        table: (levels, STEPS + 1, 3) pixel counts. The second index is the highest threshold that
-            the level's top-1 probability reaches. The third compares its prediction with that of
-            the level above: 0 if it becomes wrong, 1 if nothing changes, 2 if it becomes correct.
+        table: (levels, groups, STEPS + 1, 4) pixel counts. The second index is the true node on the
+            top level, or 0 if there are no group labels. The third is the highest threshold that
+            the level's top-1 probability reaches. The last compares its prediction with that of
+            the level above: 0 if it becomes wrong, 1 if nothing changes, 2 if it becomes correct,
+            and 3 if the label does not tell.
     """
 
     table: np.ndarray
@@ -64,22 +75,46 @@ class BackoffCounts:
     @classmethod
     def of(cls, chunk: PixelChunk) -> 'BackoffCounts':
         """Count the labelled pixels of one chunk."""
-        ignored = chunk.truth[0] == len(chunk.probabilities[0])
-        tables, hits_above = [], torch.ones_like(chunk.truth[0])
-        for level, truth in zip(chunk.probabilities[::-1], chunk.truth[::-1], strict=True):
+        tree, top_nodes = chunk.grouped_by, chunk.truth[-1]
+        # Ignored pixels go to an extra group, which is dropped after counting.
+        group_count = tree.sizes[-1] if tree else 1
+        groups = top_nodes if tree else (top_nodes == len(chunk.probabilities[-1])).long()
+        first_rows = groups * (STEPS + 1)
+        truths = _with_only_children(chunk.truth, tree) if tree else chunk.truth
+        tables, hits_above = [], torch.ones_like(top_nodes)
+        for level, truth in zip(chunk.probabilities[::-1], truths[::-1], strict=True):
             confidence, predicted = argmax_with_values(level)
             hits = predicted.eq_(truth)
-            # Ignored pixels go to an extra row, which is dropped after counting.
-            steps = confidence.mul_(STEPS).clamp_max_(STEPS).masked_fill_(ignored, STEPS + 1).long()
-            cells = steps.mul_(3).add_(hits).sub_(hits_above).add_(1)
-            tables.append(cells.bincount(minlength=3 * (STEPS + 2)).view(-1, 3)[:-1])
+            outcomes = (hits - hits_above).add_(1)
+            if tree:
+                outcomes.masked_fill_(truth == len(level), _UNKNOWN)
+            rows = confidence.mul_(STEPS).clamp_max_(STEPS).long().add_(first_rows)
+            cells = outcomes.add_(rows, alpha=4)
+            counts = cells.bincount(minlength=(group_count + 1) * (STEPS + 1) * 4)
+            tables.append(counts.view(-1, STEPS + 1, 4)[:-1])
             hits_above = hits
         return cls(torch.stack(tables[::-1]).cpu().numpy())
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the accuracy and mean specificity in percent, at thresholds 0, 1/STEPS, ..., 1."""
-        reaching = self.table.sum(0)[::-1].cumsum(0)[::-1] / self.table[0].sum()
-        return 100 * (1 + reaching[:, 2] - reaching[:, 0]), 100 * reaching.sum(1) / len(self.table)
+        reaching = np.flip(np.flip(self.table, 2).cumsum(2), 2)
+        known, unknown = (counts[..., None] for counts in self._known_and_unknown())
+        measured = (reaching[..., 2] - reaching[..., 0]) * (1 + unknown / known.clip(1))
+        changes = np.where(known > 0, measured, -reaching[..., _UNKNOWN]).sum((0, 1))
+        pixels = self.table[0].sum()
+        accuracy = 100 * (1 + changes / pixels).clip(0, 1)
+        return accuracy, 100 * reaching.sum((0, 1, 3)) / pixels / len(self.table)
+
+    def groups_without_finer_labels(self, hierarchy: Hierarchy) -> list[str]:
+        """Return the top-level groups in which finer answers had to be counted as wrong."""
+        known, unknown = self._known_and_unknown()
+        groups = np.flatnonzero(((known == 0) & (unknown > 0)).any(0))
+        return [hierarchy.levels[-1][group] for group in groups]
+
+    def _known_and_unknown(self) -> tuple[np.ndarray, np.ndarray]:
+        """Count the pixels (levels, groups) whose label does and does not tell the true node."""
+        outcomes = self.table.sum(2)
+        return outcomes[..., :_UNKNOWN].sum(2), outcomes[..., _UNKNOWN]
 
     def threshold_for(self, accuracy: float) -> float | None:
         """Return the lowest threshold that reaches ``accuracy`` percent, if there is one."""
@@ -90,3 +125,17 @@ class BackoffCounts:
         """Return the threshold with its accuracy and mean specificity, both in percent."""
         accuracy, specificity = (float(part[round(threshold * STEPS)]) for part in self.curve())
         return {'threshold': threshold, 'accuracy': accuracy, 'specificity': specificity}
+
+
+def _with_only_children(truths: Sequence[Tensor], tree: Hierarchy) -> list[Tensor]:
+    """Complete the true nodes of each level: a group with one child tells that child too."""
+    completed = list(truths)
+    for level, parents in reversed(list(enumerate(tree.parents))):
+        unknown = tree.sizes[level]
+        only_children = [
+            parents.index(parent) if parents.count(parent) == 1 else unknown
+            for parent in range(tree.sizes[level + 1] + 1)
+        ]
+        implied = truths[level].new_tensor(only_children)[completed[level + 1]]
+        completed[level] = torch.minimum(truths[level], implied)
+    return completed

@@ -11,7 +11,14 @@ from torch import Tensor
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, level_probabilities, path_scores
-from mmseg_hyp.ops.resizing import Resized, chunk_length, slices
+from mmseg_hyp.hierarchy.group_labels import (
+    GroupLabels,
+    check_label_values,
+    node_table,
+    table_columns,
+)
+from mmseg_hyp.models.arguments import BatchFormat
+from mmseg_hyp.ops.resizing import Resize, Resized, chunk_length, slices
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,11 @@ class Logits:
     values: Resized
     hierarchy: Hierarchy
     per_node: bool = False
+
+    @property
+    def channels(self) -> int:
+        """The number of channels that ``values`` has to have."""
+        return sum(self.hierarchy.sizes) if self.per_node else self.hierarchy.sizes[0]
 
     def read(self, logits: Tensor, valid: Tensor | float = 1) -> tuple[list[Tensor], list[Tensor]]:
         """Convert a chunk of the logits to probabilities and scores.
@@ -58,47 +70,54 @@ class PixelChunk:
     Attributes:
         probabilities: (K, T) probabilities, which are zero for ignored pixels.
         scores: (K, T) scores, whose maximum gives the predicted node and its confidence.
-        truth: (T,) indices of the true nodes. Ignored pixels have the index K.
+        truth: (T,) indices of the true nodes. Ignored pixels have the index K, and so have the
+            pixels whose label is a group on a higher level.
+        grouped_by: The hierarchy, if some labels may be groups.
     """
 
     probabilities: list[Tensor]
     scores: list[Tensor]
     truth: list[Tensor]
+    grouped_by: Hierarchy | None = None
 
 
 @torch.no_grad()
 def labelled_chunks(
-    logits: Logits, labels: Tensor, ignore_index: int = 255
+    logits: Logits, labels: Tensor, ignore_index: int = 255, groups: GroupLabels = ()
 ) -> Iterator[PixelChunk]:
     """Yield the predictions and labels of an image in chunks that fit in a cache.
 
     Args:
         logits: The logits of the image.
-        labels: (H, W) class indices.
+        labels: (H, W) class indices, or values of ``groups``.
         ignore_index: The label of the pixels to ignore.
+        groups: The label values that stand for groups.
     """
     tree, device = logits.hierarchy, logits.values.coarse.device
-    classes, channels = tree.sizes[0], logits.values.shape[0]
-    check_labels(logits, labels, ignore_index)
-    ancestors = ancestor_table(tree, device)
+    check_labels(logits, labels, ignore_index, groups)
+    table = node_table(tree, device, groups)
     for rows, chunk in logits.values.chunks():
         pixels, chunk_labels = chunk.flatten(1), labels[rows].to(device).flatten()
-        for span in slices(len(chunk_labels), chunk_length(channels, device)):
-            truth = chunk_labels[span].long()
-            ignored = truth == ignore_index
-            truth = truth.masked_fill(ignored, classes)
-            nodes = [truth, *(row.index_select(0, truth) for row in ancestors[1:])]
-            probabilities, scores = logits.read(pixels[:, span], ~ignored)
-            yield PixelChunk(probabilities, scores, nodes)
+        for span in slices(len(chunk_labels), chunk_length(logits.channels, device)):
+            columns = table_columns(chunk_labels[span], table, ignore_index)
+            # Without groups, a label's column is its class.
+            leaves = table[0].index_select(0, columns) if groups else columns
+            nodes = [leaves, *(row.index_select(0, columns) for row in table[1:])]
+            probabilities, scores = logits.read(pixels[:, span], nodes[-1] < tree.sizes[-1])
+            yield PixelChunk(probabilities, scores, nodes, tree if groups else None)
 
 
-def ancestor_table(tree: Hierarchy, device: torch.device) -> Tensor:
-    """Return a look-up table (levels, K + 1) from a leaf to its ancestor on each level.
-
-    The last column is for ignored pixels, and holds the number of nodes on the level.
-    """
-    rows = zip(tree.ancestors, tree.sizes, strict=True)
-    return torch.tensor([(*ancestors, size) for ancestors, size in rows], device=device)
+def batch_images(
+    batch_format: BatchFormat, logits: Tensor, labels: Tensor, align_corners: bool
+) -> Iterator[tuple[Logits, Tensor]]:
+    """Check a user's batch, and yield each image's lazily resized logits and its labels (H, W)."""
+    logits, labels = batch_format.as_images(logits, labels, align_corners)
+    size = tuple(labels.shape[1:])
+    steps = () if size == logits.shape[2:] else (Resize(size, align_corners),)
+    for values, label_map in zip(logits.detach(), labels, strict=True):
+        if label_map.numel():
+            resized = Resized(values.contiguous() if steps else values, steps)
+            yield Logits(resized, batch_format.hierarchy, batch_format.per_node), label_map
 
 
 def argmax_with_values(scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,20 +134,15 @@ def argmax_with_values(scores: Tensor) -> tuple[Tensor, Tensor]:
     return best, (len(scores) - matches.amax(0)).long()
 
 
-def check_labels(logits: Logits, labels: Tensor, ignore_index: int) -> None:
+def check_labels(
+    logits: Logits, labels: Tensor, ignore_index: int, groups: GroupLabels = ()
+) -> None:
     """Raise an error if labels (H, W) differ in size from the logits, or hold an unknown class."""
-    classes = logits.hierarchy.sizes[0]
-    shape = (sum(logits.hierarchy.sizes) if logits.per_node else classes, *labels.shape)
+    shape = (logits.channels, *labels.shape)
     if logits.values.shape != shape:
         raise InputError(
             f'expected logits of shape {shape} for this label and hierarchy, got '
             f'{logits.values.shape}'
         )
-    # Consecutive pixels mostly share their label, so this leaves few values to check.
-    values = labels.flatten().unique_consecutive()
-    for value in torch.stack(values.masked_fill(values == ignore_index, 0).aminmax()).tolist():
-        if not 0 <= value < classes:
-            raise InputError(
-                f'label {value} is neither a class (0 to {classes - 1}) nor ignored '
-                f"({ignore_index}); map the labels to the model's classes"
-            )
+    advice = "map the labels to the model's classes"
+    check_label_values(labels, logits.hierarchy.sizes[0], ignore_index, groups, advice)

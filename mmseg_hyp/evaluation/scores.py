@@ -4,12 +4,16 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.protocols import check_protocol
 from mmseg_hyp.evaluation.statistics import LevelStatistics
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.hierarchy.group_labels import GroupLabels, node_table
 
+#: The scores of each level.
+SCORE_NAMES = ('mIoU', 'mAcc', 'aAcc', 'ECE', 'cwECE', 'cwECE_top1')
 #: Each mean over classes, and the per-class score that it averages.
 _MEANS = {'mIoU': 'IoU', 'mAcc': 'Acc', 'cwECE': 'cwECE', 'cwECE_top1': 'cwECE_top1'}
 _CALIBRATION = ('ECE', 'cwECE', 'cwECE_top1')
@@ -20,6 +24,7 @@ def score_levels(
     hierarchy: Hierarchy,
     unlabelled: Collection[str] = (),
     protocol: str = 'standard',
+    groups: GroupLabels = (),
 ) -> dict[str, dict[str, Any]]:
     """Compute the scores of every level of a hierarchy.
 
@@ -28,24 +33,26 @@ def score_levels(
         hierarchy: The tree that the statistics were counted with.
         unlabelled: The classes that the dataset's labels cannot contain.
         protocol: ``'standard'``, or ``'paper'`` for the averaging rules of the authors' code.
+        groups: The groups that the dataset's labels can contain.
 
     Returns:
-        A dictionary for each of ``'L0'``, ``'L1'``, ... It holds plain lists and numbers under
-        ``metrics``, ``classes``, ``parents`` (below the top level), ``classes_in_mean``,
-        ``per_class`` (``None`` for a class left out of the mean), ``confusion`` and
-        ``reliability``.
+        A dictionary for each of ``'L0'``, ``'L1'``, ... that has labels. It holds plain lists and
+        numbers under ``metrics``, ``classes``, ``parents`` (below the top level),
+        ``classes_in_mean``, ``per_class`` (``None`` for a class left out of the mean),
+        ``confusion`` and ``reliability``.
     """
     check_protocol(protocol)
-    if not statistics[0].confusion.any():
+    if not statistics[-1].confusion.any():
         raise InputError(
             'every pixel is ignored, so there is nothing to score: use a labelled split'
         )
     leaves = [leaf for leaf, name in enumerate(hierarchy.classes) if name not in unlabelled]
+    values = [*leaves, *(group.value for group in groups)]
+    possible_nodes = node_table(hierarchy, torch.device('cpu'), groups).numpy()[:, values]
     levels = {}
-    for level, counts in enumerate(statistics):
-        labelled = np.isin(
-            range(hierarchy.sizes[level]), np.take(hierarchy.ancestors[level], leaves)
-        )
+    for level in labelled_levels(statistics, hierarchy):
+        counts = statistics[level]
+        labelled = np.isin(range(hierarchy.sizes[level]), possible_nodes[level])
         levels[f'L{level}'] = entry = {
             'classes': list(hierarchy.levels[level]),
             **_score_level(counts, labelled, protocol),
@@ -63,6 +70,22 @@ def score_levels(
                 hierarchy.levels[level + 1][parent] for parent in hierarchy.parents[level]
             ]
     return levels
+
+
+def labelled_levels(statistics: Sequence[LevelStatistics], hierarchy: Hierarchy) -> list[int]:
+    """Return the levels that the labels reach, lowest first.
+
+    Among group labels, a class that is alone in its group, such as the sky, does not count as a
+    finer label. It would give its level scores that are about that class only.
+    """
+    pixels = [counts.confusion.sum(1) for counts in statistics]
+    levels = []
+    for level, parents in enumerate(hierarchy.parents):
+        has_siblings = np.bincount(parents)[list(parents)] > 1
+        if pixels[level].sum() == pixels[-1].sum() or pixels[level][has_siblings].any():
+            levels.append(level)
+    top = len(pixels) - 1
+    return list(range(min(levels, default=top), top + 1))
 
 
 def without_calibration(levels: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -112,8 +135,6 @@ def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -
         for mean, name in _MEANS.items()
     }
     metrics = {
-        'mIoU': means.pop('mIoU'),
-        'mAcc': means.pop('mAcc'),
         'aAcc': 100 * hits.sum() / total,
         'ECE': 100 * np.abs(top_gaps.sum(0)).sum() / total,
         **means,
@@ -126,7 +147,7 @@ def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -
         for name, values in scores.items()
     }
     return {
-        'metrics': {name: float(value) for name, value in metrics.items()},
+        'metrics': {name: float(metrics[name]) for name in SCORE_NAMES},
         'per_class': {'pixels': truth.tolist(), **per_class},
         'confusion': counts.confusion.tolist(),
         'reliability': {

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.chunks import PixelChunk, argmax_with_values
 
 #: The number of copies of each histogram. See ``_LevelCounter`` for their purpose.
@@ -50,6 +51,12 @@ class LevelStatistics:
         )
 
 
+def check_bins(bins: int) -> None:
+    """Raise an error unless ``bins`` can be a number of confidence bins."""
+    if not isinstance(bins, int) or bins < 1:
+        raise InputError(f'bins must be a positive whole number, got {bins!r}')
+
+
 class Counter:
     """Accumulate the statistics of every level over chunks of pixels.
 
@@ -69,6 +76,9 @@ class Counter:
             self._levels = [_LevelCounter(size, self.bins, device) for size in self.sizes]
         parts = zip(self._levels, chunk.probabilities, chunk.scores, chunk.truth, strict=True)
         for level, probabilities, scores, truth in parts:
+            if chunk.grouped_by:  # A pixel with a group label is ignored below that group.
+                masked = probabilities * (truth < level.size)
+                probabilities, scores = masked, masked if scores is probabilities else scores
             level.add(probabilities, scores, truth)
 
     def statistics(self) -> list[LevelStatistics]:

@@ -1,9 +1,11 @@
-"""Fitting one temperature on a sample of logits, and scoring the sample before and after.
+"""Fitting a temperature and a back-off threshold on a sample of logits.
 
 Shapes: P sampled pixels or images, K classes or bins.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +16,12 @@ from torch import Tensor
 
 from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.chunks import Logits, PixelChunk, labelled_chunks
+from mmseg_hyp.evaluation.backoff import BackoffCounts
+from mmseg_hyp.evaluation.chunks import Logits, PixelChunk, check_labels, labelled_chunks
 from mmseg_hyp.evaluation.scores import score_levels
 from mmseg_hyp.evaluation.statistics import Counter
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.hierarchy.group_labels import GroupLabels, member_table
 from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.ops.resizing import Resized, chunk_length, slices
 
@@ -34,12 +38,14 @@ class LogitSample:
     Attributes:
         hierarchy: The tree of a segmentation model. With HSSN, the logits are those of all nodes.
         normalisation: How logits become probabilities.
+        groups: The labels that stand for groups of the hierarchy.
     """
 
     logits: Tensor
     labels: Tensor
     hierarchy: Hierarchy | None = None
     normalisation: str = 'softmax'
+    groups: GroupLabels = ()
 
     @staticmethod
     def drawn_from(reservoir: Reservoir) -> tuple[Tensor, Tensor]:
@@ -55,46 +61,100 @@ class LogitSample:
         return slices(len(self.labels), chunk_length(self.logits.shape[1], self.logits.device))
 
     def total_nll(self, temperature: float) -> float:
+        """Return the negative log-likelihood of the labels, summed over the rows."""
         leaves = self.logits[:, : self.hierarchy.sizes[0]] if self.hierarchy else self.logits
         total = 0.0
         for rows in self._row_slices():
             log_probs = rbc.log_normalise(
                 leaves[rows] / temperature, self.normalisation, validate_args=False
             )
-            total += (
-                rbc.nll(log_probs, self.labels[rows], validate_args=False)
-                .sum(dtype=torch.float64)
-                .item()
-            )
+            if self.groups:  # The likelihood of a group is the sum over its classes.
+                members = member_table(leaves.shape[1], leaves.device, self.groups)
+                costs = -(log_probs + members.T[self.labels[rows]]).logsumexp(1)
+            else:
+                costs = rbc.nll(log_probs, self.labels[rows], validate_args=False)
+            total += costs.sum(dtype=torch.float64).item()
         return total
 
     def chunks(self, temperature: float) -> Iterator[PixelChunk]:
+        """Yield the probabilities at a temperature, with the labels."""
         for rows in self._row_slices():
             logits, labels = (self.logits[rows] / temperature).T.contiguous(), self.labels[rows]
             if tree := self.hierarchy:
                 image = Logits(Resized(logits.unsqueeze(1)), tree, len(logits) > tree.sizes[0])
-                yield from labelled_chunks(image, labels.unsqueeze(0), ignore_index=-1)
+                yield from labelled_chunks(image, labels.unsqueeze(0), -1, self.groups)
             else:
                 probs = [rbc.normalise(logits, self.normalisation, 0, validate_args=False)]
                 yield PixelChunk(probs, probs, [labels])
 
-    def scores(self, temperature: float, unlabelled: Sequence[str] = ()) -> list[dict[str, float]]:
-        """Return the NLL in nats, and ECE and cwECE in percent, for each level."""
+    def scores(
+        self, temperature: float, unlabelled: Sequence[str] = ()
+    ) -> dict[int, dict[str, float]]:
+        """Return the NLL in nats, and ECE and cwECE in percent, for each level that has labels."""
         tree = self.hierarchy or Hierarchy.flat(map(str, range(self.logits.shape[1])))
-        counter, costs = Counter(tree.sizes), torch.zeros(len(tree.sizes), dtype=torch.float64)
+        counter, costs = Counter(tree.sizes), [0.0] * len(tree.sizes)
         for chunk in self.chunks(temperature):
-            for level, probs in enumerate(chunk.probabilities):
-                true = probs.gather(0, chunk.truth[level].unsqueeze(0))
-                costs[level] -= true.clamp_min(torch.finfo().tiny).log().sum(dtype=torch.float64)
+            for level, (probs, truth) in enumerate(
+                zip(chunk.probabilities, chunk.truth, strict=True)
+            ):
+                (pixels,) = (truth < len(probs)).nonzero(as_tuple=True)
+                true_probs = probs[truth[pixels], pixels].clamp_min(torch.finfo().tiny)
+                costs[level] -= true_probs.log().sum(dtype=torch.float64).item()
             counter.add(chunk)
-        levels = score_levels(counter.statistics(), tree, unlabelled).values()
-        return [
-            {
-                'NLL': cost / len(self.labels),
-                **{key: level['metrics'][key] for key in ('ECE', 'cwECE')},
+        scores = {}
+        levels = score_levels(counter.statistics(), tree, unlabelled, groups=self.groups)
+        for name, entry in levels.items():
+            level = int(name.removeprefix('L'))
+            scores[level] = {
+                'NLL': costs[level] / sum(entry['per_class']['pixels']),
+                **{key: entry['metrics'][key] for key in ('ECE', 'cwECE')},
             }
-            for cost, level in zip(costs.tolist(), levels, strict=True)
-        ]
+        return scores
+
+
+class PixelSampler:
+    """Draw a bounded, uniform sample of labelled pixels from any number of images."""
+
+    def __init__(self, hierarchy: Hierarchy, ignore_index: int, groups: GroupLabels) -> None:
+        self.hierarchy, self.ignore_index, self.groups = hierarchy, ignore_index, groups
+        self.reservoir = Reservoir(SAMPLED_LOGITS // sum(hierarchy.sizes))
+
+    def add(self, logits: Logits, labels: Tensor) -> None:
+        """Offer the pixels of one image, whose labels are (H, W)."""
+        check_labels(logits, labels, self.ignore_index, self.groups)
+        for rows, chunk in logits.values.chunks():
+            truth = labels[rows].flatten().long()
+            self.reservoir.offer(chunk.flatten(1).T, truth, where=truth != self.ignore_index)
+
+    def sample(self) -> LogitSample:
+        """Return the sample of all pixels that were offered."""
+        logits, labels = LogitSample.drawn_from(self.reservoir)
+        return LogitSample(logits, labels, self.hierarchy, groups=self.groups)
+
+
+def fit_threshold(sample: LogitSample, temperature: float, accuracy: float) -> dict[str, float]:
+    """Find the lowest back-off threshold that reaches ``accuracy`` percent on a sample.
+
+    Returns:
+        The ``threshold``, with the ``accuracy`` and the ``specificity`` that it has there.
+    """
+    counts = functools.reduce(operator.add, map(BackoffCounts.of, sample.chunks(temperature)))
+    threshold = counts.threshold_for(accuracy)
+    if threshold is not None and threshold < 1:
+        return counts.at(threshold)
+    if sample.hierarchy and (groups := counts.groups_without_finer_labels(sample.hierarchy)):
+        raise InputError(
+            f'no threshold can be shown to reach {accuracy}%, because the labels never tell which '
+            f'class a pixel of {", ".join(groups)} has: add some images with class labels, or '
+            'calibrate without an accuracy'
+        )
+    if threshold is None:
+        best_accuracy = counts.curve()[0].max()
+        raise InputError(f'no threshold reaches {accuracy}%: the most is {best_accuracy:.3f}%')
+    raise InputError(
+        f'only the bound of the threshold, 1, reaches {accuracy}%, and back-off would then '
+        'answer "anything" throughout: ask for a lower accuracy'
+    )
 
 
 def fit_temperature(samples: Mapping[str, LogitSample]) -> float:

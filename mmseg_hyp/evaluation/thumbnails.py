@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mmseg_hyp.evaluation.chunks import Logits, argmax_with_values
+from mmseg_hyp.hierarchy.group_labels import GroupLabels, node_table, table_columns
 
 #: The maximum height and width of a thumbnail, in pixels.
 _LONG_SIDE = 640
@@ -29,11 +30,13 @@ class Thumbnail:
 
 
 @torch.no_grad()
-def make_thumbnails(logits: Logits, labels: Tensor, ignore_index: int = 255) -> list[Thumbnail]:
+def make_thumbnails(
+    logits: Logits, labels: Tensor, ignore_index: int = 255, groups: GroupLabels = ()
+) -> list[Thumbnail]:
     """Subsample an image's prediction and its labels (H, W), and return one thumbnail per level."""
     step = math.ceil(max(labels.shape) / _LONG_SIDE)
-    leaves = labels[::step, ::step].cpu().numpy()
-    ignored = leaves == ignore_index
+    table = node_table(logits.hierarchy, torch.device('cpu'), groups)
+    nodes = table[:, table_columns(labels[::step, ::step].cpu(), table, ignore_index)].numpy()
     confidences: list[list[Tensor]] = [[] for _ in logits.hierarchy.levels]
     predictions: list[list[Tensor]] = [[] for _ in logits.hierarchy.levels]
     for rows in logits.values.row_slices():
@@ -48,8 +51,8 @@ def make_thumbnails(logits: Logits, labels: Tensor, ignore_index: int = 255) -> 
             predictions[level].append(predicted)
 
     thumbnails = []
-    for level, ancestors in enumerate(logits.hierarchy.ancestors):
-        truth = np.where(ignored, -1, np.take(ancestors, np.where(ignored, 0, leaves)))
+    for level, size in enumerate(logits.hierarchy.sizes):
+        truth = np.where(nodes[level] == size, -1, nodes[level])
         thumbnails.append(
             Thumbnail(
                 truth=truth.astype(np.int32),

@@ -61,7 +61,7 @@ def gyroplane_logits(
     """Map features into the ball (Eq. 7) and score them against each gyroplane (Eq. 11).
 
     Args:
-        features: Euclidean features x, (N, C, H, W).
+        features: Euclidean features x, (N, C, ...), with any number of trailing dimensions.
         offsets: A point r on each gyroplane, (K, C), with norm below 1/√c.
         normals: The normal w of each gyroplane, (K, C).
         curvature: The value c. The ball has curvature -c and radius 1/√c.
@@ -71,7 +71,7 @@ def gyroplane_logits(
             the ball, and only shortens the features that lie beyond the margin.
 
     Returns:
-        Logits, (N, K, H, W). They are float64 if any input is, and otherwise float32, even under
+        Logits, (N, K, ...). They are float64 if any input is, and otherwise float32, even under
         autocast.
 
     Example:
@@ -89,12 +89,12 @@ def gyroplane_logits(
     check_ball(curvature, margin)
     check_feature_map(feature_map)
     if (
-        features.ndim != 4
+        features.ndim < 2
         or offsets.shape != normals.shape
         or normals.shape[1:] != features.shape[1:2]
     ):
         raise InputError(
-            'expected features (N, C, H, W), offsets (K, C) and normals (K, C), got '
+            'expected features (N, C, ...), offsets (K, C) and normals (K, C), got '
             f'{tuple(features.shape)}, {tuple(offsets.shape)} and {tuple(normals.shape)}'
         )
     any_float64 = torch.float64 in (features.dtype, offsets.dtype, normals.dtype)
@@ -103,7 +103,8 @@ def gyroplane_logits(
         directions, shifts, scales = (
             term.to(dtype) for term in class_terms(offsets, normals, curvature)
         )
-        pixels = features.flatten(2)
+        # A batch of vectors is taken as the pixels of one image.
+        pixels = features.flatten(2) if features.ndim > 2 else features.T.unsqueeze(0)
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             # Compilers and exporters fuse the plain operations themselves.
             pixels = pixels.to(dtype)
@@ -118,6 +119,8 @@ def gyroplane_logits(
             logits = _Logits.apply(
                 products, sinh_terms, cosh_terms, shifts, scales, torch.is_grad_enabled()
             )
+    if features.ndim == 2:
+        return logits[0].T.contiguous()
     return logits.reshape(features.shape[0], normals.shape[0], *features.shape[2:])
 
 

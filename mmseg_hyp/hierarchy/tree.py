@@ -194,6 +194,13 @@ HierarchySource: TypeAlias = (
 )
 
 
+def preset_classes(name: str) -> list[str] | None:
+    """Return the classes in label order, for a preset that lists them in another order."""
+    if name in _PRESETS and (path := _PRESETS[name].with_suffix('.txt')).is_file():
+        return path.read_text(encoding='utf-8').splitlines()
+    return None
+
+
 def name_key(name: str) -> str:
     """Normalise the case, spaces, underscores and Unicode form of a name, for comparisons."""
     return ' '.join(unicodedata.normalize('NFKC', name).replace('_', ' ').casefold().split())

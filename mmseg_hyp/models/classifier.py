@@ -1,9 +1,12 @@
 """The gyroplane classifier, as a plain torch module."""
 
+from typing import Any
+
 import geoopt
 import torch
 from torch import Tensor, nn
 
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.geometry import check_ball, check_feature_map, gyroplane_logits
 from mmseg_hyp.models.step_guard import refuse_euclidean_steps
 
@@ -27,7 +30,8 @@ class GyroplaneClassifier(nn.Module):
             ``'exponential'``, or the map of the weights that are loaded.
 
     Attributes:
-        offsets: (K, C) points in the ball. They need a Riemannian optimiser from geoopt.
+        offsets: (K, C) points in the ball. They need a Riemannian optimiser, which
+            ``with_gyroplane_optimizers`` gives them. A step of any other is refused.
         normals: (K, C) Euclidean parameters.
     """
 
@@ -40,7 +44,6 @@ class GyroplaneClassifier(nn.Module):
         feature_map: str | None = None,
     ) -> None:
         super().__init__()
-        refuse_euclidean_steps()
         self._loads_margin = margin is None
         margin = _DEFAULT_MARGIN if margin is None else margin
         check_ball(curvature, margin)
@@ -48,13 +51,33 @@ class GyroplaneClassifier(nn.Module):
         self._loads_feature_map = feature_map is None
         self.feature_map = 'exponential' if feature_map is None else feature_map
         check_feature_map(self.feature_map)
-        # geoopt stores log(exp(c) - 1), which float32 would round for small c.
-        ball = geoopt.PoincareBall(torch.tensor(self.curvature, dtype=torch.float64))
-        self.offsets = geoopt.ManifoldParameter(torch.zeros(num_classes, in_channels), ball)
+        self.offsets = nn.Parameter(torch.zeros(num_classes, in_channels))
         self.normals = nn.Parameter(_INITIAL_NORMAL_STD * torch.randn(num_classes, in_channels))
 
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        """Make the offsets points of the ball, also when a loader replaces their parameter."""
+        if name == 'offsets' and param is not None:
+            refuse_euclidean_steps()
+            if not isinstance(param, geoopt.ManifoldParameter):
+                # geoopt stores log(exp(c) - 1), which float32 would round for small c.
+                curvature = torch.tensor(self.curvature, dtype=torch.float64, device='cpu')
+                ball = geoopt.PoincareBall(curvature)
+                param = geoopt.ManifoldParameter(param.data, ball, param.requires_grad)
+        super().register_parameter(name, param)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Do the same for a model that is copied, or unpickled in another process."""
+        super().__setstate__(state)
+        self.register_parameter('offsets', self.offsets)
+
     def forward(self, features: Tensor) -> Tensor:
-        """Map features (N, C, H, W) to logits (N, K, H, W)."""
+        """Map features (N, C, ...) to logits (N, K, ...), with any trailing dimensions or none."""
+        channels = self.normals.shape[1]
+        if features.shape[1:2] != (channels,):
+            raise InputError(
+                f'features has the shape {tuple(features.shape)}, but needs (N, {channels}, ...): '
+                'move the channels to the second dimension, or change in_channels'
+            )
         return gyroplane_logits(
             features, self.offsets, self.normals, self.curvature, self.margin, self.feature_map
         )

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.hierarchy.group_labels import GroupLabels, node_table, table_columns
 from mmseg_hyp.hierarchy.probabilities import parent_indices
 from mmseg_hyp.models.cross_entropy import resized_cross_entropy
 from mmseg_hyp.ops.resizing import Resize, chunked_sum
@@ -25,6 +26,7 @@ def tree_min_loss(
     gamma: float = 0,
     ignore_index: int = 255,
     align_corners: bool = False,
+    groups: GroupLabels = (),
 ) -> Tensor:
     """Compute HSSN's tree-min loss: binary cross-entropy on scores that are consistent with a tree.
 
@@ -38,17 +40,19 @@ def tree_min_loss(
         gamma: The exponent of the focal loss. With 0, the loss is plain binary cross-entropy.
         ignore_index: The label of the pixels to ignore.
         align_corners: The argument of that name for resizing the logits to the labels.
+        groups: The labels that stand for groups. Such a pixel has no cost below its group's level.
 
     Returns:
         The mean over the valid pixels and the nodes of a level, summed over the levels.
     """
-    valid = labels != ignore_index
-    targets = _level_labels(labels, hierarchy, ignore_index, 0)
+    targets = _level_labels(labels, hierarchy, ignore_index, groups)
     parent_tensors = parent_indices(hierarchy, logits.device)
 
     def cost(image: int, rows: slice, chunk: Tensor) -> Tensor:
         levels = chunk.flatten(1).split(list(hierarchy.sizes))
         nodes = [level[image, rows].reshape(1, -1) for level in targets]
+        is_known = torch.cat(nodes) >= 0
+        nodes = [true_nodes.clamp_min(0) for true_nodes in nodes]
         # The sigmoid is monotonic, so minima and maxima can be taken on the logits.
         path_minima = [
             level.gather(0, true_nodes) for level, true_nodes in zip(levels, nodes, strict=True)
@@ -71,10 +75,10 @@ def tree_min_loss(
             if gamma:
                 node_costs = node_costs * (gamma * (signed_logits - node_costs)).exp()
             costs.append(node_costs.sum(0) / len(maxima))
-        return (torch.stack(costs) * valid[image, rows].flatten()).sum()
+        return (torch.stack(costs) * is_known).sum()
 
     total = chunked_sum(cost, [logits.contiguous()], Resize(labels.shape[1:], align_corners))
-    return total / valid.count_nonzero().clamp_min(1)
+    return total / (labels != ignore_index).count_nonzero().clamp_min(1)
 
 
 class _MaxWithChildren(torch.autograd.Function):
@@ -126,6 +130,7 @@ def parent_cross_entropy(
     hierarchy: Hierarchy,
     ignore_index: int = 255,
     align_corners: bool = False,
+    groups: GroupLabels = (),
 ) -> Tensor:
     """Sum the softmax cross-entropy of every level above the leaves.
 
@@ -133,7 +138,7 @@ def parent_cross_entropy(
     is divided by the number of all pixels, including the ignored ones.
     """
     levels = logits.split(list(hierarchy.sizes), dim=1)
-    targets = _level_labels(labels, hierarchy, ignore_index, -1)
+    targets = _level_labels(labels, hierarchy, ignore_index, groups)
     costs = [
         resized_cross_entropy(level, nodes, -1, align_corners)[0]
         for level, nodes in zip(levels[1:], targets[1:], strict=True)
@@ -142,14 +147,13 @@ def parent_cross_entropy(
 
 
 def _level_labels(
-    labels: Tensor, hierarchy: Hierarchy, ignore_index: int, fill: int
+    labels: Tensor, hierarchy: Hierarchy, ignore_index: int, groups: GroupLabels
 ) -> list[Tensor]:
-    """Return the true nodes (N, H, W) on every level, with ``fill`` for ignored pixels."""
-    ignored = labels == ignore_index
-    nodes = [labels.masked_fill(ignored, 0)]
-    for parents in parent_indices(hierarchy, labels.device):
-        nodes.append(parents[nodes[-1]])
-    return [level.masked_fill(ignored, fill) for level in nodes]
+    """Return the true nodes (N, H, W) on every level, with -1 where the label tells none."""
+    table = node_table(hierarchy, labels.device, groups)
+    columns = table_columns(labels, table, ignore_index)
+    rows = zip(table, hierarchy.sizes, strict=True)
+    return [row.masked_fill(row == size, -1)[columns] for row, size in rows]
 
 
 def triplet_roles(hierarchy: Hierarchy) -> Tensor:

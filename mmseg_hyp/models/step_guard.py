@@ -31,8 +31,8 @@ def _check_step(optimizer: Optimizer, *_: object) -> None:
                     f'{type(optimizer).__name__} would take a Euclidean step on points of the '
                     "Poincaré ball, such as a hyperbolic head's offsets. In a config, set "
                     "optim_wrapper.constructor='RiemannianOptimWrapperConstructor', and name any "
-                    'other constructor in optim_wrapper.base_constructor. In plain PyTorch, give '
-                    'these parameters to geoopt.optim.RiemannianSGD or RiemannianAdam'
+                    'other constructor in optim_wrapper.base_constructor. In plain PyTorch, use '
+                    'optimizer = mmseg_hyp.with_gyroplane_optimizers(optimizer, model)'
                 )
 
 

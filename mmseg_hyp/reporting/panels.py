@@ -26,7 +26,7 @@ def save_panels(
     """Write the photo and the panels of each image.
 
     Args:
-        images: The images, worst first, each with a ``Thumbnail`` for every level.
+        images: The images, worst first, each with a ``Thumbnail`` for each level that has labels.
         colours: The RGB colour of each class of each level.
         folder: The folder to write to.
         base: The folder that the returned paths are relative to.
@@ -44,7 +44,7 @@ def save_panels(
     entries = []
     for rank, image in enumerate(images, 1):
         levels = {}
-        for level, thumbnail in enumerate(image.content):
+        for level, thumbnail in image.content.items():
             panels = paint_panels(thumbnail, colours[level])
             levels[f'L{level}'] = {
                 name: save(panel, f'{rank}_L{level}_{name}.png') for name, panel in panels.items()

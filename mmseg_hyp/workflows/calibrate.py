@@ -4,9 +4,7 @@ The temperature goes into the last layer's weights, so that every tool that load
 checkpoint uses it, MMSegmentation's own too.
 """
 
-import functools
 import io
-import operator
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,8 +17,7 @@ from mmseg_hyp.checkpoints.reading import new_metadata, weights_of
 from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.config.options import Options
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.backoff import BackoffCounts
-from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature
+from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature, fit_threshold
 from mmseg_hyp.utils.tables import text_table
 from mmseg_hyp.workflows.held_out import FITTED_IMAGES, identify_images, is_covered, keep_half
 from mmseg_hyp.workflows.inference_run import InferenceRun
@@ -60,8 +57,12 @@ def calibrate(options: Options, out: Path | None = None) -> None:
     earlier_temperature = run.calibration.get('temperature', 1)
     record = {'temperature': earlier_temperature * temperature, 'fitted_on': run.name}
     if options.accuracy is not None:
-        threshold = _fit_threshold(first_sample, temperature, options.accuracy)
-        record.update(threshold=threshold, accuracy=options.accuracy)
+        reached = fit_threshold(first_sample, temperature, options.accuracy)
+        print(
+            f'Back-off at {reached["threshold"]:g}: accuracy {reached["accuracy"]:.2f}, '
+            f'specificity {reached["specificity"]:.2f}'
+        )
+        record.update(threshold=reached['threshold'], accuracy=options.accuracy)
 
     weights = weights_of(run.checkpoint)
     weights.update({name: weights[name] / temperature for name in scaling_weights})
@@ -85,35 +86,15 @@ def _comparison(samples: Mapping[str, LogitSample], temperature: float, unlabell
     """Lay out each level's scores before and after the temperature."""
     header, rows = [''], []
     for name, sample in samples.items():
-        levels = zip(
-            sample.scores(1, unlabelled), sample.scores(temperature, unlabelled), strict=True
-        )
-        for level, (before, after) in enumerate(levels):
+        calibrated = sample.scores(temperature, unlabelled)
+        for level, before in sample.scores(1, unlabelled).items():
+            after = calibrated[level]
             header, row = [''], [f'{name}{level}' if sample.hierarchy else name]
             for key in before:
                 header += [f'{key} before', f'{key} after']
                 row += [f'{before[key]:.4f}', f'{after[key]:.4f}']
             rows.append(row)
     return text_table(header, rows)
-
-
-def _fit_threshold(sample: LogitSample, temperature: float, accuracy: float) -> float:
-    counts = functools.reduce(operator.add, map(BackoffCounts.of, sample.chunks(temperature)))
-    threshold = counts.threshold_for(accuracy)
-    if threshold is None:
-        best_accuracy = counts.curve()[0].max()
-        raise InputError(f'no threshold reaches {accuracy}%: the most is {best_accuracy:.3f}%')
-    if threshold == 1:
-        raise InputError(
-            f'only the bound of the threshold, 1, reaches {accuracy}%, and back-off would then '
-            'answer "anything" throughout: ask for a lower --accuracy'
-        )
-    reached = counts.at(threshold)
-    print(
-        f'Back-off at {threshold:g}: accuracy {reached["accuracy"]:.2f}, '
-        f'specificity {reached["specificity"]:.2f}'
-    )
-    return threshold
 
 
 def _save(run: InferenceRun, weights: Mapping[str, Any], record: dict[str, Any], out: Path) -> None:

@@ -14,6 +14,7 @@ from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.config.options import Options
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy.group_labels import groups_in
 from mmseg_hyp.task import DataUse
 from mmseg_hyp.utils.settings import model_of
 from mmseg_hyp.workflows.preparation import build_task_datasets, prepare
@@ -30,6 +31,7 @@ class InferenceRun(TrainedModel):
         dataset: Its dataset.
         ignore_index: The label of pixels that have no class.
         unlabelled: The classes that this dataset's labels cannot contain.
+        groups: The labels that stand for groups.
     """
 
     def __init__(self, options: Options) -> None:
@@ -47,6 +49,12 @@ class InferenceRun(TrainedModel):
         self.task.prepare_model(self.model, (), has_other_readers=False)
         self.ignore_index: int = getattr(self.dataset, 'ignore_index', 255)
         self.unlabelled = meta.get('unlabelled_classes', ())
+        self.groups = groups_in(meta)
+        if self.groups and options.command == 'analyze':
+            raise InputError(
+                f'the analyses need class labels, but {self.name} also has group labels: name '
+                'another dataset with --domain'
+            )
 
     def batches(self) -> Iterator[dict[str, Any]]:
         """Yield the dataset's batches, with a progress bar."""

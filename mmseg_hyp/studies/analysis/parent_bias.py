@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.chunks import PixelChunk, ancestor_table
+from mmseg_hyp.evaluation.chunks import PixelChunk
 from mmseg_hyp.evaluation.scores import score_levels
 from mmseg_hyp.evaluation.statistics import Counter
 from mmseg_hyp.evaluation.temperature import LogitSample
 from mmseg_hyp.hierarchy import Hierarchy, level_probabilities
+from mmseg_hyp.hierarchy.group_labels import node_table
 from mmseg_hyp.reporting.figures import COLOURS, new_figure, save_figure
 from mmseg_hyp.studies.analysis.features import flat_classifier
 from mmseg_hyp.tasks.segmentation.calibration import sample_logits
@@ -87,7 +88,7 @@ def level_one_scores(
     for chunk in sample.chunks(1):
         for tree, counter in zip(trees, counters, strict=True):
             groups = level_probabilities(chunk.probabilities[0], tree)[1:2]
-            truth = ancestor_table(tree, groups[0].device)[1].index_select(0, chunk.truth[0])
+            truth = node_table(tree, groups[0].device)[1].index_select(0, chunk.truth[0])
             counter.add(PixelChunk(groups, groups, [truth]))
     scores = []
     for tree, counter in zip(trees, counters, strict=True):

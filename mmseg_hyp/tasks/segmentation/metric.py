@@ -1,7 +1,6 @@
 """The registered metric for the accuracy and calibration of a segmentation model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,41 +10,21 @@ from PIL import Image
 
 from mmseg_hyp.engine.streaming_metric import StreamingMetric
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.backoff import BackoffCounts
-from mmseg_hyp.evaluation.chunks import labelled_chunks
+from mmseg_hyp.evaluation.counts import Counts
 from mmseg_hyp.evaluation.protocols import check_protocol
-from mmseg_hyp.evaluation.scores import flat_metrics, score_levels, without_calibration
-from mmseg_hyp.evaluation.statistics import Counter, LevelStatistics
-from mmseg_hyp.evaluation.thumbnails import make_thumbnails
+from mmseg_hyp.evaluation.scores import (
+    flat_metrics,
+    labelled_levels,
+    score_levels,
+    without_calibration,
+)
+from mmseg_hyp.evaluation.statistics import check_bins
+from mmseg_hyp.evaluation.thumbnails import Thumbnail, make_thumbnails
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
+from mmseg_hyp.hierarchy.group_labels import groups_in
 from mmseg_hyp.tasks.segmentation.samples import get_labels, get_logits, get_prediction
 from mmseg_hyp.utils.files import output_name
 from mmseg_hyp.utils.tables import class_table
-
-
-@dataclass(frozen=True)
-class Counts:
-    """The statistics of one or more images, which can be summed.
-
-    Attributes:
-        images: The number of images.
-        statistics: The statistics of each level of the hierarchy, leaves first.
-        backoff: The back-off counts, if they were requested.
-    """
-
-    images: int
-    statistics: list[LevelStatistics]
-    backoff: BackoffCounts | None
-
-    def __add__(self, other: 'Counts') -> 'Counts':
-        return Counts(
-            self.images + other.images,
-            [
-                first + second
-                for first, second in zip(self.statistics, other.statistics, strict=True)
-            ],
-            self.backoff + other.backoff if self.backoff and other.backoff else None,
-        )
 
 
 @METRICS.register_module()
@@ -72,8 +51,9 @@ class HierarchyMetric(StreamingMetric):
     Attributes:
         levels: The per-class scores, confusion matrix and reliability bins of each level (see
             ``score_levels``), set by ``evaluate``.
-        worst: The least accurate images, set by ``evaluate``. The score of each is its aAcc, and
-            its content is a ``Thumbnail`` for each level.
+        worst: The least accurate images, set by ``evaluate``. The score of each is its aAcc on
+            the lowest level that it has labels for, and its content is a ``Thumbnail`` for each
+            level from there up.
         why_no_calibration: The reason why calibration cannot be measured, if there is one. If it is
             set, only the accuracy is scored.
     """
@@ -92,8 +72,7 @@ class HierarchyMetric(StreamingMetric):
     ) -> None:
         super().__init__(keep_worst, prefix)
         check_protocol(protocol)
-        if not isinstance(bins, int) or bins < 1:
-            raise InputError(f'bins must be a positive whole number, got {bins!r}')
+        check_bins(bins)
         self.hierarchy = Hierarchy.load(hierarchy)
         self.bins, self.protocol, self.ignore_index = bins, protocol, ignore_index
         self.backoff, self.output_dir = backoff, output_dir
@@ -125,22 +104,17 @@ class HierarchyMetric(StreamingMetric):
 
     def _add(self, sample: Mapping[str, Any]) -> None:
         labels, logits = get_labels(sample), get_logits(sample, self.hierarchy)
-        counter = Counter(self.hierarchy.sizes, self.bins)
-        backoff: BackoffCounts | None = None
-        for chunk in labelled_chunks(logits, labels, self.ignore_index):
-            counter.add(chunk)
-            if self.backoff:
-                chunk_counts = BackoffCounts.of(chunk)
-                backoff = chunk_counts if backoff is None else backoff + chunk_counts
+        groups = groups_in(self.dataset_meta)
+        counts = Counts.of(logits, labels, self.bins, self.ignore_index, groups, self.backoff)
+        finest = labelled_levels(counts.statistics, self.hierarchy)[0]
+        confusion = counts.statistics[finest].confusion
 
-        statistics = counter.statistics()
-        confusion = statistics[0].confusion
-        self.add_image(
-            str(sample.get('img_path', '')),
-            Counts(1, statistics, backoff),
-            float(100 * confusion.trace() / confusion.sum()) if confusion.any() else None,
-            lambda: make_thumbnails(logits, labels, self.ignore_index),
-        )
+        def thumbnails() -> dict[int, Thumbnail]:
+            levels = make_thumbnails(logits, labels, self.ignore_index, groups)
+            return dict(enumerate(levels[finest:], finest))
+
+        accuracy = float(100 * confusion.trace() / confusion.sum()) if confusion.any() else None
+        self.add_image(str(sample.get('img_path', '')), counts, accuracy, thumbnails)
 
     def compute(self, total: Counts) -> dict[str, float]:
         """Log the per-class tables, and return the scores."""
@@ -155,7 +129,8 @@ class HierarchyMetric(StreamingMetric):
     def score(self, counts: Counts) -> dict[str, dict[str, Any]]:
         """Compute the scores of the images in ``counts``, in the form of :attr:`levels`."""
         unlabelled = (self.dataset_meta or {}).get('unlabelled_classes', ())
-        levels = score_levels(counts.statistics, self.hierarchy, unlabelled, self.protocol)
+        groups = groups_in(self.dataset_meta)
+        levels = score_levels(counts.statistics, self.hierarchy, unlabelled, self.protocol, groups)
         return without_calibration(levels) if self.why_no_calibration else levels
 
 

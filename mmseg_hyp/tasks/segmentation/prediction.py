@@ -17,7 +17,7 @@ from mmseg_hyp import rbc
 from mmseg_hyp.data.image_format import as_picture
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.backoff import back_off
+from mmseg_hyp.evaluation.backoff import ROOT, back_off
 from mmseg_hyp.evaluation.chunks import Logits, argmax_with_values
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.hierarchy.colours import node_colours
@@ -28,8 +28,6 @@ from mmseg_hyp.tasks.segmentation.models.coarse import last_head
 from mmseg_hyp.tasks.segmentation.models.stock_heads import why_no_probabilities
 from mmseg_hyp.tasks.segmentation.samples import get_logits
 
-#: The answer where no group is probable enough.
-ROOT = 'anything'
 _FILES = re.compile(r'(L\d+|backoff)_((labels|confidence|entropy)\.png|overlay\.jpg)')
 
 

@@ -27,11 +27,15 @@ def describe_results(
 ) -> tuple[Entry, dict[str, Entry]]:
     """Return more fields for a domain that was just scored, and an entry for each subset."""
     colours = node_colours(metric.hierarchy, dataset.metainfo['palette'])
-    for level, level_colours in zip(metric.levels.values(), colours, strict=True):
-        level['colours'] = level_colours
+    for level, level_colours in enumerate(colours):
+        if f'L{level}' in metric.levels:
+            metric.levels[f'L{level}']['colours'] = level_colours
     worst = save_panels(metric.worst, colours, pictures.folder, pictures.work_dir)
     fields: Entry = {'levels': metric.levels, 'worst': worst}
-    if metric.total.backoff:
+    if 'L0' not in metric.levels:
+        lowest = next(iter(metric.levels))
+        fields['notes'] = [f'the labels are groups, so nothing below {lowest} is scored']
+    elif metric.total.backoff:
         fields.update(_describe_backoff(metric, model))
     if metric.why_no_calibration:
         fields['notes'] = [f'no calibration scores, because {metric.why_no_calibration}']
@@ -41,7 +45,7 @@ def describe_results(
 
     subsets = {}
     for name, counts in metric.subsets.items():
-        if name and counts.statistics[0].confusion.any():
+        if name and counts.has_labels:
             levels = metric.score(counts)
             subsets[name] = {
                 'images': counts.images,
@@ -61,8 +65,13 @@ def _describe_backoff(metric: HierarchyMetric, model: TrainedModel) -> Entry:
         'from_zero': False,
     }
     fields: Entry = {'curves': {'Back-off, at every threshold': curve}}
+    if groups := counts.groups_without_finer_labels(metric.hierarchy):
+        fields['notes'] = [
+            f'the accuracy of back-off is a lower bound: {", ".join(groups)} has no class labels, '
+            'so every finer answer there counts as wrong'
+        ]
     if model.why_no_threshold:
-        fields['notes'] = [model.why_no_threshold]
+        fields.setdefault('notes', []).append(model.why_no_threshold)
     elif model.threshold is not None and metric.hierarchy.ancestors == model.hierarchy.ancestors:
         fields['backoff'] = counts.at(model.threshold)
     return fields

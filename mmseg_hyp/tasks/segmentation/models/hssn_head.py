@@ -14,17 +14,15 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from mmseg.utils import get_classes
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.hierarchy import Hierarchy, HierarchySource, path_scores
-from mmseg_hyp.models import hssn_losses
-from mmseg_hyp.tasks.segmentation.models.chunked_loss import ChunkedLossMixin
+from mmseg_hyp.hierarchy import HierarchySource, path_scores
+from mmseg_hyp.models.losses import HSSNLoss
+from mmseg_hyp.tasks.segmentation.models.chunked_loss import ChunkedLossMixin, stack_labels
 from mmseg_hyp.tasks.segmentation.models.loss_settings import corrected_head_arguments
 from mmseg_hyp.tasks.segmentation.models.stock_heads import fit_head_class, stock_classifier
 
-#: These two values are those of the code that was released with HSSN.
-_TREE_MIN_WEIGHT = 5.0
+#: This is the value in the code that was released with HSSN.
 _EMBEDDING_CHANNELS = 256
 
 
@@ -60,6 +58,7 @@ class HSSNMixin(BaseDecodeHead):
 
     #: The segmentor sets this if it calls :meth:`finish_prediction`.
     has_decoding_segmentor = False
+    supports_group_labels = True
 
     def __init__(
         self,
@@ -73,26 +72,26 @@ class HSSNMixin(BaseDecodeHead):
     ) -> None:
         super().__init__(**settings)
         names = get_classes(classes) if isinstance(classes, str) else classes
-        self.hierarchy = Hierarchy.load(hierarchy).for_classes(names)
+        self.hssn_loss = HSSNLoss(
+            hierarchy,
+            names,
+            focal_gamma=focal_gamma,
+            triplet_weight=triplet_weight,
+            triplet_margin=triplet_margin,
+            ignore_index=self.ignore_index,
+            align_corners=self.align_corners,
+        )
+        self.hierarchy = self.hssn_loss.hierarchy
         if len(names) != self.num_classes:
             raise InputError(
                 f'num_classes is {self.num_classes}, but there are {len(names)} classes'
             )
-        if len(self.hierarchy.levels) < 2:
-            raise InputError('HSSN needs a hierarchy with at least one level of groups')
-        if min(focal_gamma, triplet_weight, triplet_margin) < 0:
-            raise InputError('focal_gamma, triplet_weight and triplet_margin cannot be negative')
-        self.focal_gamma = focal_gamma
-        self.triplet_weight = triplet_weight
-        self.triplet_margin = triplet_margin
 
         channels = stock_classifier(self).in_channels
-        self.out_channels = sum(self.hierarchy.sizes)
+        self.out_channels = self.hssn_loss.num_outputs
         self.conv_seg = nn.Conv2d(channels, self.out_channels, kernel_size=1)
         if triplet_weight:
             self.proj_head = _ProjectionHead(self.projected_channels, self.norm_cfg)
-            roles = hssn_losses.triplet_roles(self.hierarchy)
-            self.register_buffer('triplet_roles', roles, persistent=False)
 
     def _init_inputs(self, in_channels: Any, in_index: Any, input_transform: str | None) -> None:
         """Record the deepest feature map that the head reads, for the projection head."""
@@ -106,23 +105,18 @@ class HSSNMixin(BaseDecodeHead):
     def loss(self, inputs: Sequence[Any], *args: Any) -> dict[str, Tensor]:
         """Add the triplet loss. The last two ``args`` are the samples and the training settings."""
         losses = super().loss(inputs, *args)
-        if self.triplet_weight:
+        if self.hssn_loss.triplet_weight:
             features = inputs[self.projected_index]
             if not isinstance(features, Tensor):  # A ViT returns its patches and its class token.
                 features = features[0]
+            labels = self._stack_batch_gt(args[-2]).squeeze(1)
             embeddings = self.proj_head(features)
-            labels = self._stack_batch_gt(args[-2]).float()
-            labels = functional.interpolate(labels, embeddings.shape[2:], mode='nearest').long()
-            triplets = hssn_losses.draw_triplets(
-                labels, self.triplet_roles, ignore_index=self.ignore_index
-            )
-            triplet_loss = hssn_losses.triplet_loss(embeddings, *triplets, self.triplet_margin)
-            losses['loss_triplet'] = self.triplet_weight * _ramp() * triplet_loss
+            losses['loss_triplet'] = self.hssn_loss.triplet_term(embeddings, labels, _progress())
         return losses
 
     def loss_by_feat(self, outputs: Any, samples: list[SegDataSample]) -> dict[str, Tensor]:
         """Compute the stock loss on the leaf logits, and add the losses that need all nodes."""
-        labels = self._stack_batch_gt(samples).squeeze(1)
+        labels = stack_labels(samples) if self.group_labels else self._stack_batch_gt(samples)[:, 0]
         # A few heads return side outputs too, none of which has a channel for every node.
         leaf_outputs: Any
         if isinstance(outputs, Tensor):
@@ -132,14 +126,7 @@ class HSSNMixin(BaseDecodeHead):
             logits, leaf_outputs = outputs[index], list(outputs)
             leaf_outputs[index] = logits[:, : self.num_classes]
         losses = super().loss_by_feat(leaf_outputs, samples)
-        options = {'ignore_index': self.ignore_index, 'align_corners': self.align_corners}
-        losses['loss_parent_ce'] = hssn_losses.parent_cross_entropy(
-            logits, labels, self.hierarchy, **options
-        )
-        losses['loss_tree_min'] = _TREE_MIN_WEIGHT * hssn_losses.tree_min_loss(
-            logits, labels, self.hierarchy, self.focal_gamma, **options
-        )
-        return losses
+        return {**losses, **self.hssn_loss.tree_terms(logits, labels, self.group_labels)}
 
     def predict(self, *args: Any, **kwargs: Any) -> Tensor:
         """Return the logits of all nodes, which a stock segmentor would mistake for classes."""
@@ -184,9 +171,8 @@ class _ProjectionHead(nn.Module):
         return self.proj(features)
 
 
-def _ramp() -> float:
-    """Return the triplet ramp at the Runner's iteration, or its final value without a Runner."""
+def _progress() -> float:
+    """Return the share of the Runner's iterations that are done, or 1 without a Runner."""
     hub = MessageHub.get_current_instance()
     max_iters = hub.get_info('max_iters')
-    progress = hub.get_info('iter', 0) / max_iters if max_iters else 1
-    return hssn_losses.cosine_ramp(progress)
+    return hub.get_info('iter', 0) / max_iters if max_iters else 1

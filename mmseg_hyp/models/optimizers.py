@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import geoopt
-from mmengine.registry import OPTIMIZERS
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -58,17 +58,32 @@ def with_gyroplane_optimizers(
     offsets: Mapping[str, Any] | None = None,
     normals: Mapping[str, Any] | Literal[False] | None = None,
 ) -> Optimizer:
-    """Move a model's gyroplanes from ``main`` to separate optimisers.
+    """Move a model's gyroplanes from ``main`` to optimisers of their own, and combine them all.
+
+    The result is one ``torch.optim.Optimizer``. Give it, and not ``main``, to a scheduler.
 
     Args:
         main: The optimiser of the whole model. It is returned as it is if there is no gyroplane.
         model: The model.
         offsets: Settings of a ``RiemannianSGD`` or ``RiemannianAdam``. By default, the one that
             resembles ``main``, at a hundredth of its learning rate.
-        normals: Settings of any registered optimiser; with ``False``, the normals stay in ``main``.
+        normals: Settings whose ``type`` is an optimiser class, or its name in ``torch.optim``.
+            With ``False``, the normals stay in ``main``.
             By default they stay, unless ``main`` is a kind of Adam. They then get Adam at 50 times
             its learning rate.
+
+    Example:
+        >>> from mmseg_hyp import GyroplaneClassifier
+        >>> model = nn.Sequential(nn.Conv2d(3, 8, 3), GyroplaneClassifier(8, 19))
+        >>> optimizer = with_gyroplane_optimizers(torch.optim.AdamW(model.parameters()), model)
     """
+    if not isinstance(main, Optimizer) or not isinstance(model, nn.Module):
+        raise InputError(
+            'with_gyroplane_optimizers takes an optimiser and then the model, got '
+            f'{type(main).__name__} and {type(model).__name__}'
+        )
+    if isinstance(main, CombinedOptimizer):
+        raise InputError('this optimiser has been through with_gyroplane_optimizers already')
     classifiers = [
         module
         for module in model.modules()
@@ -76,18 +91,16 @@ def with_gyroplane_optimizers(
     ]
     if not classifiers:
         if offsets or normals:
-            raise InputError('optim_wrapper sets offsets or normals, but no head is hyperbolic')
+            raise InputError('offsets or normals is set, but no head is hyperbolic')
         return main
 
     for key, given in (('offsets', offsets), ('normals', normals)):
         if given and not isinstance(given, Mapping):
-            raise InputError(f"optim_wrapper.{key} takes an optimiser's settings, got {given!r}")
+            raise InputError(f"{key} takes an optimiser's settings, got {given!r}")
     settings = dict(offsets or _default_offset_settings(main))
     kind = settings.pop('type', None)
     if kind not in _RIEMANNIAN:
-        raise InputError(
-            f'optim_wrapper.offsets needs type {" or ".join(_RIEMANNIAN)}, got {kind!r}'
-        )
+        raise InputError(f'offsets needs type {" or ".join(_RIEMANNIAN)}, got {kind!r}')
     points: list[Any] = [classifier.offsets for classifier in classifiers]
     for point in points:
         point.manifold.to(point.device)  # It is not a submodule, so it has not moved yet.
@@ -97,7 +110,12 @@ def with_gyroplane_optimizers(
         normals = {'type': 'Adam', 'lr': _NORMAL_LR_FACTOR * main.defaults['lr']}
     if normals:
         vectors: list[Any] = [classifier.normals for classifier in classifiers]
-        optimizers.append(OPTIMIZERS.build({**normals, 'params': vectors}))
+        settings = dict(normals)
+        kind = settings.pop('type', None)
+        kind = getattr(torch.optim, kind, kind) if isinstance(kind, str) else kind
+        if not callable(kind):
+            raise InputError(f'normals needs the type of an optimiser, such as Adam; got {kind!r}')
+        optimizers.append(kind(vectors, **settings))
         _remove_parameters(main, vectors)
     return CombinedOptimizer(optimizers)
 

@@ -1,0 +1,134 @@
+"""The scores of every level, as a torchmetrics metric."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from mmseg_hyp.evaluation.chunks import batch_images
+from mmseg_hyp.evaluation.counts import Counts
+from mmseg_hyp.evaluation.protocols import check_protocol
+from mmseg_hyp.evaluation.scores import SCORE_NAMES, flat_metrics, score_levels
+from mmseg_hyp.evaluation.statistics import LevelStatistics, check_bins
+from mmseg_hyp.hierarchy import HierarchySource
+from mmseg_hyp.models.arguments import BatchFormat
+
+_STATISTICS = [field.name for field in dataclasses.fields(LevelStatistics)]
+
+
+class HierarchyScores(Metric):
+    """Compute mIoU, mAcc, aAcc, ECE, cwECE and cwECE_top1 on every level of a class hierarchy.
+
+    The states are histograms of a fixed size, which are summed over batches and ranks.
+
+    Args:
+        hierarchy: A preset, a YAML file, a mapping or a ``Hierarchy``.
+        classes: The class names in label order. By default, the order of the hierarchy's leaves,
+            and for a preset that of its dataset.
+        group_labels: The group that each further label value stands for, as ``{19: 'vehicle'}``.
+            Such a pixel counts on the group's level and above.
+        ignore_index: The label of the pixels to ignore.
+        hssn: Whether the model has a logit for every node, from training with ``HSSNLoss``.
+        align_corners: The argument of that name for resizing the logits to the labels.
+        bins: The number of equally wide calibration bins.
+        protocol: ``'standard'``, or ``'paper'`` for the averaging rules of the authors' code.
+        **kwargs: The arguments of ``torchmetrics.Metric``.
+
+    Attributes:
+        hierarchy: The tree, with its leaves in label order.
+
+    Example:
+        >>> scores = HierarchyScores({'ground': ['road'], 'vehicle': ['truck', 'bus']})
+        >>> logits = torch.tensor([[4.0, 0, 0], [0, 4, 0], [0, 4, 0], [0, 0, 4]])
+        >>> scores.update(logits, torch.tensor([0, 1, 2, 2]))
+        >>> result = scores.compute()
+        >>> result['L0/aAcc'].item(), result['L1/aAcc'].item()
+        (75.0, 100.0)
+    """
+
+    is_differentiable = False
+    full_state_update = False
+
+    def __init__(
+        self,
+        hierarchy: HierarchySource,
+        classes: Sequence[str] | None = None,
+        *,
+        group_labels: Mapping[int, str] | None = None,
+        ignore_index: int = 255,
+        hssn: bool = False,
+        align_corners: bool = False,
+        bins: int = 20,
+        protocol: str = 'standard',
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check_bins(bins)
+        check_protocol(protocol)
+        self.format = BatchFormat.from_arguments(
+            hierarchy, classes, hssn, ignore_index, group_labels
+        )
+        self.hierarchy = self.format.hierarchy
+        self.align_corners, self.bins, self.protocol = align_corners, bins, protocol
+        for level, size in enumerate(self.hierarchy.sizes):
+            for name in _STATISTICS:
+                columns = size if name == 'confusion' else bins
+                dtype = torch.float64 if name.endswith('confidence') else torch.int64
+                self.add_state(f'{name}_{level}', torch.zeros(size, columns, dtype=dtype), 'sum')
+
+    def update(self, logits: Tensor, labels: Tensor) -> None:
+        """Add a batch.
+
+        Args:
+            logits: (N, K, ...), with any number of trailing dimensions. If they are coarser than
+                the labels, they are resized linearly, a few rows at a time.
+            labels: (N, ...) class indices, or values of ``group_labels``.
+        """
+        ignore_index, groups = self.format.ignore_index, self.format.groups
+        images = batch_images(self.format, logits, labels, self.align_corners)
+        counts = [Counts.of(*image, self.bins, ignore_index, groups) for image in images]
+        if not counts:
+            return
+        for level, statistics in enumerate(sum(counts[1:], counts[0]).statistics):
+            for name in _STATISTICS:
+                state = getattr(self, f'{name}_{level}')
+                added = torch.from_numpy(getattr(statistics, name)).to(state.device)
+                # Not in place: if a parent module was cast to 16 bits, this restores float64.
+                setattr(self, f'{name}_{level}', state + added)
+
+    def compute(self) -> dict[str, Tensor]:
+        """Return the scores in percent, under keys such as ``'L0/mIoU'``.
+
+        A level that lies below all labels has no keys. If every pixel was ignored, all scores are
+        NaN.
+        """
+        top = len(self.hierarchy.levels) - 1
+        if getattr(self, f'confusion_{top}').any():
+            scores = flat_metrics(self._score_levels())
+        else:
+            scores = {
+                f'L{level}/{name}': math.nan for level in range(top + 1) for name in SCORE_NAMES
+            }
+        return {key: torch.tensor(value, device=self.device) for key, value in scores.items()}
+
+    def levels(self) -> dict[str, dict[str, Any]]:
+        """Return each level's per-class scores, confusion matrix and reliability bins.
+
+        The result has the form of ``levels`` in ``results.json``. Like ``compute``, this gathers
+        the states of all ranks, so call it on every rank.
+        """
+        with self.sync_context(self.dist_sync_fn, self.process_group, self.sync_on_compute):
+            return self._score_levels()
+
+    def _score_levels(self) -> dict[str, dict[str, Any]]:
+        statistics = [
+            LevelStatistics(
+                *(getattr(self, f'{name}_{level}').cpu().numpy() for name in _STATISTICS)
+            )
+            for level in range(len(self.hierarchy.levels))
+        ]
+        return score_levels(statistics, self.hierarchy, (), self.protocol, self.format.groups)
