@@ -48,7 +48,7 @@ def main() -> None:
     for suite in args.suite:
         for case in importlib.import_module(f'benchmarks.{suite}').cases(args.device):
             ours, other = measure([case.ours, case.baseline], args.repeats, args.device)
-            cells = [case.name, f'{1e3 * ours.seconds:.0f}']
+            cells = [case.name, _milliseconds(ours.seconds)]
             cells.append(_ratio(ours.seconds, other.seconds, case.target))
             cells.append(f'{ours.peak_bytes / 1e6:.0f}' if other.peak_bytes else '')
             cells.append(_ratio(ours.peak_bytes, other.peak_bytes, case.memory_target))
@@ -58,11 +58,15 @@ def main() -> None:
     print('', *profiles, sep='\n')
 
 
+def _milliseconds(seconds: float) -> str:
+    return f'{1e3 * seconds:.{2 if seconds < 0.01 else 0}f}'
+
+
 def _ratio(ours: float, baseline: float, target: float | None) -> str:
     if not baseline:
         return ''
     ratio = ours / baseline
-    verdict = f' ({"meets" if ratio <= target else "**misses**"} {target:g})' if target else ''
+    verdict = f' ({"meets" if ratio <= target else "**misses**"} {target:.2g})' if target else ''
     return f'{ratio:.2f}{verdict}'
 
 

@@ -17,13 +17,18 @@ _MARGIN = 4e-3
 
 
 def cases(device: str) -> Iterator[Case]:
+    torch.backends.cudnn.allow_tf32 = False  # The convolution gets our precision.
     paper = (2, 512, 128, 256)
     for channels_last in (True, False):
         yield _case(device, paper, 19, channels_last, 1.5, 1.25)
         yield _case(device, paper, 150, channels_last, 2.5)
+    if device != 'cpu':
+        yield _case(device, (8, *paper[1:]), 19, True, 1.5)
+        yield _case(device, (8, *paper[1:]), 19, False, 1.5)
     yield _case(device, paper, 2, True)
     yield _case(device, (3, 96, 45, 61), 19, False)
     yield from _libraries(device)
+    torch.backends.cudnn.allow_tf32 = True
 
 
 def _libraries(device: str) -> Iterator[Case]:

@@ -38,7 +38,7 @@ def cases(device: str) -> Iterator[Case]:
 
 def _run(device: str, *arguments: object, per_image: bool = False) -> Cost:
     """With ``per_image``, the time is what the log gives for one image, loading included."""
-    environment = {key: value for key, value in os.environ.items() if not key.startswith('THP_')}
+    environment = dict(os.environ)  # It asks for huge pages, so the baselines get them too.
     environment.update({'CUDA_VISIBLE_DEVICES': ''} if device == 'cpu' else {})
     # A child's peak includes its parent's memory, so a small process starts the command.
     peak = 'import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); '

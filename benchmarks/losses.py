@@ -20,10 +20,18 @@ def cases(device: str) -> Iterator[Case]:
     yield loss_case(device, 150, (257, 343))
     yield loss_case(device, 19, (512, 1024), levels=2, target=1.5)
     yield loss_case(device, 150, (257, 343), levels=5)
+    if device != 'cpu':
+        yield loss_case(device, 19, (512, 1024), batch=8)
+        yield loss_case(device, 19, (512, 1024), levels=2, batch=8)
 
 
 def loss_case(
-    device: str, classes: int, size: tuple[int, int], levels: int = 0, **targets: float
+    device: str,
+    classes: int,
+    size: tuple[int, int],
+    levels: int = 0,
+    batch: int = 2,
+    **targets: float,
 ) -> Case:
     """With ``levels``, ours is HSSN's loss, without its triplet term on the backbone's features."""
     settings: dict[str, Any] = dict(in_channels=8, channels=8, num_classes=classes)
@@ -35,16 +43,16 @@ def loss_case(
     else:
         head = MODELS.build(dict(settings, type='FCNHead'))
         use_chunked_loss(head)
-    labels = [block_labels(classes, size, device)[None] for _ in range(2)]
+    labels = [block_labels(classes, size, device)[None] for _ in range(batch)]
     samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
 
     def step(owner: BaseDecodeHead) -> Callable[[], None]:
-        shape = (2, owner.out_channels, size[0] // 4, size[1] // 4)
+        shape = (batch, owner.out_channels, size[0] // 4, size[1] // 4)
         logits = torch.randn(shape, device=device, requires_grad=True)
         return lambda: sum(
             value for key, value in owner.loss_by_feat(logits, samples).items() if 'loss' in key
         ).backward()
 
     kind = f'HSSN loss, {levels} levels,' if levels else 'resizing, loss and accuracy'
-    name = f'{kind} 2x{classes}x{size[0]}x{size[1]}'
+    name = f'{kind} {batch}x{classes}x{size[0]}x{size[1]}'
     return Case(name, step(head), step(stock), **targets)

@@ -9,7 +9,7 @@ from benchmarks.timing import Case
 
 def cases(device: str) -> Iterator[Case]:
     for work, build, size, large in (
-        ('scoring', lambda *own: scoring_case(device, *own, stride=4), (1024, 2048), (3240, 6472)),
+        ('scoring', lambda *own: scoring_case(device, *own), (1024, 2048), (3240, 6472)),
         ('HSSN loss', lambda *own: loss_case(device, *own), (512, 1024), (1620, 3236)),
     ):
         usual = build(19, size, 2).ours

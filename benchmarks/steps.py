@@ -1,4 +1,7 @@
-"""A training step of Flat-Hyp as shipped, against MMSegmentation's Euclidean config as shipped."""
+"""A training step of Flat-Hyp, against one of MMSegmentation's Euclidean config.
+
+Both sides get the same precision and memory format, except in the case that compares the defaults.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,33 +18,62 @@ from benchmarks.inputs import block_labels, stock_config
 from benchmarks.timing import Case
 from mmseg_hyp.config.final import set_precision
 from mmseg_hyp.config.loading import load_config
-from mmseg_hyp.engine.speed import put_channels_last
+from mmseg_hyp.engine.amp import CpuAmpOptimWrapper
+from mmseg_hyp.engine.speed import mixed_precision, put_channels_last
 from mmseg_hyp.tasks.segmentation.models.chunked_loss import use_chunked_loss
+
+Shape = tuple[int, int, int]
 
 
 def cases(device: str) -> Iterator[Case]:
-    size = (256, 512) if device == 'cpu' else (512, 1024)
-    for network in ('deeplabv3plus_r101', 'ocrnet_hr48'):
-        config = load_config(f'configs/flat_hyp_{network}.py')
-        set_precision(config, None)
-        steps = (_step(config, size, device), _step(stock_config(network), size, device))
-        yield Case(f'training step, {network}, 2x{size[0]}x{size[1]}', *steps, 0.5)
-
-
-def _step(config: Config, size: tuple[int, int], device: str) -> Callable[[], Any]:
     torch.backends.cudnn.benchmark = True
-    config.model.data_preprocessor.size = size
-    model = revert_sync_batchnorm(MODELS.build(config.model)).to(device)
-    if 'chunked_loss' in config.default_hooks:
-        use_chunked_loss(model)
-    if config.optim_wrapper.type == 'AmpOptimWrapper':
+    shapes = [(2, 256, 512)] if device == 'cpu' else [(2, 512, 1024), (8, 512, 1024)]
+    for network in ('deeplabv3plus_r101', 'ocrnet_hr48'):
+        for shape in shapes:
+            name = f'training step, {network}, {"x".join(map(str, shape))}'
+            target = None if device == 'cpu' else 1 / 1.2
+            stock = stock_step(network, False, shape, device)
+            yield Case(f'{name}, float32', our_step(network, False, shape, device), stock, target)
+            if mixed_precision() is not None:
+                ours = our_step(network, True, shape, device)
+                yield Case(f'{name}, the defaults of each', ours, stock, 0.5)
+                stock = stock_step(network, True, shape, device)
+                yield Case(f'{name}, mixed precision', ours, stock, target)
+
+
+def our_step(network: str, amp: bool, shape: Shape, device: str) -> Callable[[], Any]:
+    config = load_config(f'configs/flat_hyp_{network}.py')
+    set_precision(config, amp)
+    model = _build(config, shape, device)
+    use_chunked_loss(model)
+    if amp:
         put_channels_last(model)
+    return _step(model, config, shape)
+
+
+def stock_step(network: str, amp: bool, shape: Shape, device: str) -> Callable[[], Any]:
+    config = stock_config(network)
+    set_precision(config, amp)
+    model = _build(config, shape, device)
+    if amp:
+        model.to(memory_format=torch.channels_last)
+        if device == 'cpu':
+            config.optim_wrapper.type = CpuAmpOptimWrapper.__name__
+    return _step(model, config, shape)
+
+
+def _build(config: Config, shape: Shape, device: str) -> Any:
+    config.model.data_preprocessor.size = shape[1:]
+    return revert_sync_batchnorm(MODELS.build(config.model)).to(device)
+
+
+def _step(model: Any, config: Config, shape: Shape) -> Callable[[], Any]:
     wrapper = build_optim_wrapper(model, config.optim_wrapper)
-    images = torch.randint(256, (2, 3, *size), dtype=torch.uint8)
+    images = list(torch.randint(256, (shape[0], 3, *shape[1:]), dtype=torch.uint8))
+    labels = [block_labels(19, shape[1:], 'cpu')[None] for _ in images]
 
     def step() -> Any:
-        labels = (PixelData(data=block_labels(19, size, 'cpu')[None]) for _ in images)
-        samples = [SegDataSample(gt_sem_seg=label) for label in labels]
-        return model.train_step({'inputs': list(images), 'data_samples': samples}, wrapper)
+        samples = [SegDataSample(gt_sem_seg=PixelData(data=label)) for label in labels]
+        return model.train_step({'inputs': images, 'data_samples': samples}, wrapper)
 
     return step

@@ -1,6 +1,5 @@
 """The stereo head, loss and training step, against ``plain_stereo``."""
 
-import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,7 +22,14 @@ def cases(device: str) -> Iterator[Case]:
         multimodal, _ = _losses(device, size, neighbourhood=5)
         yield Case(f'{name}: multimodal against unimodal', multimodal, ours, 2)
     yield Case('stereo head and loss, 256x512, multimodal', *_losses(device, (256, 512), 5), 0.5)
-    yield Case('stereo training step, 256x512', *_steps(device, (256, 512)), 0.5, 0.5)
+    for batch in (1,) if device == 'cpu' else (2, 8):
+        name = f'stereo training step, {batch}x256x512'
+        plain = plain_step(device, batch, amp=False)
+        yield Case(f'{name}, float32', our_step(device, batch, amp=False), plain, 0.5)
+        if mixed_precision() is not None:
+            ours = our_step(device, batch, amp=True)
+            yield Case(f'{name}, the defaults of each', ours, plain)
+            yield Case(f'{name}, bfloat16', ours, plain_step(device, batch, amp=True), 0.5)
 
 
 def _pair(device: str, size: tuple[int, int]) -> list[torch.Tensor]:
@@ -43,24 +49,48 @@ def _losses(device: str, size: tuple[int, int], neighbourhood: int = 1) -> list[
     ]
 
 
-def _steps(device: str, size: tuple[int, int]) -> list[Callable[[], Any]]:
-    ours = MODELS.build(load_config('configs/stereo/hinge_psmnet.py').model).to(device)
-    plain = copy.deepcopy(ours)
-    plain.neck.__class__ = plain_stereo.PlainAggregation
-    if amp := mixed_precision() is not None:
-        put_channels_last(ours)
-    views, truth = _pair(device, size)
+def our_step(device: str, batch: int, amp: bool) -> Callable[[], Any]:
+    model = _model(device, amp)
+    return _step(
+        model,
+        device,
+        batch,
+        amp,
+        lambda views, truth: sum(model(views, {'truth': truth}, 'loss').values()),
+    )
 
-    def our_loss() -> Any:
+
+def plain_step(device: str, batch: int, amp: bool) -> Callable[[], Any]:
+    model = _model(device, amp)
+    model.neck.__class__ = plain_stereo.PlainAggregation
+    return _step(
+        model,
+        device,
+        batch,
+        amp,
+        lambda views, truth: plain_stereo.loss(model.head, model(views), truth),
+    )
+
+
+def _model(device: str, amp: bool) -> Any:
+    torch.backends.cudnn.benchmark = True
+    model = MODELS.build(load_config('configs/stereo/hinge_psmnet.py').model).to(device)
+    if amp:
+        put_channels_last(model)
+    return model
+
+
+def _step(
+    model: Any, device: str, batch: int, amp: bool, loss: Callable[..., Any]
+) -> Callable[[], Any]:
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    views, truth = (torch.cat([part] * batch) for part in _pair(device, (256, 512)))
+
+    def step() -> None:
         with torch.autocast(views.device.type, torch.bfloat16, enabled=amp):
-            return sum(ours(views, {'truth': truth}, 'loss').values())
+            value = loss(views, truth)
+        value.backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
-    def step(model: torch.nn.Module, loss: Callable[[], Any]) -> Callable[[], Any]:
-        optimizer = torch.optim.Adam(model.parameters(), fused=model is ours)
-        return lambda: (loss().backward(), optimizer.step(), optimizer.zero_grad())
-
-    planar = views.contiguous()
-    return [
-        step(ours, our_loss),
-        step(plain, lambda: plain_stereo.loss(plain.head, plain(planar), truth)),
-    ]
+    return step

@@ -56,6 +56,9 @@ def measure(contenders: Sequence[Callable[[], object]], repeats: int, device: st
 def _with_peak(contender: Callable[[], object], device: str) -> tuple[object, int]:
     """Its result, and the most bytes of new tensors that it held at once."""
     if device.startswith('cuda'):
+        if isinstance(result := contender(), Cost):
+            return result, 0
+        # The first call is left out, because cuDNN tries large workspaces in it.
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         return contender(), torch.cuda.max_memory_allocated() - before
