@@ -25,7 +25,7 @@ from tests.helpers import TINY, command, results_in
 @pytest.mark.parametrize('align_corners', [False, True])
 @pytest.mark.parametrize('loss', [{}, {'avg_non_ignore': True, 'loss_weight': 0.4}])
 def test_the_chunked_loss_equals_the_stock_one(device, align_corners, loss, monkeypatch):
-    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', 700)
+    monkeypatch.setattr('mmseg_hyp.ops.chunks._CPU_CHUNK', 700)
     settings = dict(
         type='FCNHead', in_channels=1, channels=1, num_classes=5, align_corners=align_corners
     )

@@ -120,7 +120,7 @@ def test_hssn_labels_follow_path_scores_and_distributions_the_leaves():
 def test_tiling_and_order_make_no_difference(monkeypatch):
     samples = [random_sample(31, 53), random_sample(17, 19)]
     whole, _ = score(samples)
-    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', 19 * 37)
+    monkeypatch.setattr('mmseg_hyp.ops.chunks._CPU_CHUNK', 19 * 37)
     assert score(samples[::-1])[0] == pytest.approx(whole, abs=1e-5)
 
 
@@ -156,7 +156,7 @@ def test_nan_logits_are_refused():
 
 def test_glimpses_take_every_nth_pixel_whatever_the_bands(monkeypatch):
     monkeypatch.setattr('mmseg_hyp.evaluation.thumbnails._LONG_SIDE', 5)
-    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', 19 * 11 * 3)
+    monkeypatch.setattr('mmseg_hyp.ops.chunks._CPU_CHUNK', 19 * 11 * 3)
     sample = random_sample(23, 11)
     _, metric = score([sample], keep_worst=1)
     confidence, predicted = sample['seg_logits']['data'][:, ::5, ::5].softmax(0).max(0)

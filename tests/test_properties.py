@@ -85,8 +85,8 @@ def test_each_levels_probabilities_sum_to_one_and_a_tree_survives_its_file(seed,
 @seeds
 @pytest.mark.parametrize('align_corners', [False, True])
 def test_bands_equal_torchs_resizing(seed, align_corners, device, monkeypatch):
-    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', random.randint(1, 900))
-    coarse, middle, final = ([random.randint(4, 40) for _ in 'hw'] for _ in range(3))
+    monkeypatch.setattr('mmseg_hyp.ops.chunks._CPU_CHUNK', random.randint(1, 900))
+    coarse, middle, final = (tuple(random.randint(4, 40) for _ in 'hw') for _ in range(3))
     values = torch.randn(1, 3, *coarse, dtype=torch.float64, device=device)
     values = values.contiguous(
         memory_format=(torch.channels_last, torch.contiguous_format)[seed % 2]
@@ -128,5 +128,5 @@ def test_scores_depend_neither_on_tiles_nor_on_order_nor_on_ranks(seed, monkeypa
 
     expected = scores(1)
     random.shuffle(samples)
-    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', random.randint(6, 200))
+    monkeypatch.setattr('mmseg_hyp.ops.chunks._CPU_CHUNK', random.randint(6, 200))
     assert scores(random.randint(2, 5)) == pytest.approx(expected, abs=1e-4)

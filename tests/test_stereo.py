@@ -62,7 +62,7 @@ def test_the_network_equals_one_that_builds_the_cost_volume(device, size):
     ],
 )
 def test_losses_and_gradients_equal_the_plain_ones(device, settings, monkeypatch):
-    monkeypatch.setattr('mmseg_hyp.ops.resizing._CPU_CHUNK', 2000)
+    monkeypatch.setattr('mmseg_hyp.ops.chunks._CPU_CHUNK', 2000)
     head = DisparityHead(4, max_disparity=32, **settings)
     leaves = [2 * torch.randn(2, 8, 5, 7, dtype=torch.float64, device=device) for _ in range(6)]
     outputs = list(zip(*[iter([leaf.requires_grad_() for leaf in leaves])] * 2, strict=True))

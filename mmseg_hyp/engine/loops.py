@@ -15,6 +15,8 @@ from mmengine.registry import LOOPS
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, ValLoop
 from torch.utils.data import DataLoader, IterableDataset
 
+from mmseg_hyp.ops.precision import without_tf32
+
 
 @LOOPS.register_module()
 class ResumableIterBasedTrainLoop(IterBasedTrainLoop):
@@ -70,13 +72,15 @@ class ResumableEpochBasedTrainLoop(EpochBasedTrainLoop):
 class SyncBuffersValLoop(ValLoop):
     """``ValLoop`` in which all ranks use the buffers of rank 0, which the checkpoint holds.
 
-    With plain batch norm, each rank would otherwise validate with its own statistics.
+    With plain batch norm, each rank would otherwise validate with its own statistics. TF32 is off,
+    as it is in a test.
     """
 
     def run(self) -> Any:
         for buffer in self.runner.model.buffers():
             dist.broadcast(buffer)
-        return super().run()
+        with without_tf32():
+            return super().run()
 
 
 def _sampler_of(loader: DataLoader) -> Any:

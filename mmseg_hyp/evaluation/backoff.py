@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mmseg_hyp.evaluation.chunks import PixelChunk, argmax_with_values
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.ops.constants import cached_constant
 
 #: The answer where no group is probable enough.
 ROOT = 'anything'
@@ -75,25 +76,7 @@ class BackoffCounts:
     @classmethod
     def of(cls, chunk: PixelChunk) -> 'BackoffCounts':
         """Count the labelled pixels of one chunk."""
-        tree, top_nodes = chunk.grouped_by, chunk.truth[-1]
-        # Ignored pixels go to an extra group, which is dropped after counting.
-        group_count = tree.sizes[-1] if tree else 1
-        groups = top_nodes if tree else (top_nodes == len(chunk.probabilities[-1])).long()
-        first_rows = groups * (STEPS + 1)
-        truths = _with_only_children(chunk.truth, tree) if tree else chunk.truth
-        tables, hits_above = [], torch.ones_like(top_nodes)
-        for level, truth in zip(chunk.probabilities[::-1], truths[::-1], strict=True):
-            confidence, predicted = argmax_with_values(level)
-            hits = predicted.eq_(truth)
-            outcomes = (hits - hits_above).add_(1)
-            if tree:
-                outcomes.masked_fill_(truth == len(level), _UNKNOWN)
-            rows = confidence.mul_(STEPS).clamp_max_(STEPS).long().add_(first_rows)
-            cells = outcomes.add_(rows, alpha=4)
-            counts = cells.bincount(minlength=(group_count + 1) * (STEPS + 1) * 4)
-            tables.append(counts.view(-1, STEPS + 1, 4)[:-1])
-            hits_above = hits
-        return cls(torch.stack(tables[::-1]).cpu().numpy())
+        return cls(count_backoff(chunk).cpu().numpy())
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the accuracy and mean specificity in percent, at thresholds 0, 1/STEPS, ..., 1."""
@@ -127,15 +110,44 @@ class BackoffCounts:
         return {'threshold': threshold, 'accuracy': accuracy, 'specificity': specificity}
 
 
+def count_backoff(chunk: PixelChunk) -> Tensor:
+    """Return the table of :class:`BackoffCounts` for one chunk, without waiting for the device."""
+    tree, top_nodes = chunk.grouped_by, chunk.truth[-1]
+    # Ignored pixels go to an extra group, which is dropped after counting.
+    group_count = tree.sizes[-1] if tree else 1
+    groups = top_nodes if tree else (top_nodes == len(chunk.probabilities[-1])).long()
+    first_rows = groups * (STEPS + 1)
+    truths = _with_only_children(chunk.truth, tree) if tree else chunk.truth
+    tables = top_nodes.new_zeros(len(truths), group_count + 1, STEPS + 1, 4)
+    hits_above = ones = torch.ones_like(top_nodes)
+    for level in reversed(range(len(truths))):
+        probabilities, truth = chunk.probabilities[level], truths[level]
+        confidence, predicted = argmax_with_values(probabilities)
+        hits = predicted.eq_(truth)
+        outcomes = (hits - hits_above).add_(1)
+        if tree:
+            outcomes.masked_fill_(truth == len(probabilities), _UNKNOWN)
+        rows = confidence.mul_(STEPS).long().clamp_(0, STEPS).add_(first_rows)
+        tables[level].view(-1).scatter_add_(0, outcomes.add_(rows, alpha=4), ones)
+        hits_above = hits
+    return tables[:, :-1]
+
+
 def _with_only_children(truths: Sequence[Tensor], tree: Hierarchy) -> list[Tensor]:
     """Complete the true nodes of each level: a group with one child tells that child too."""
     completed = list(truths)
-    for level, parents in reversed(list(enumerate(tree.parents))):
-        unknown = tree.sizes[level]
-        only_children = [
-            parents.index(parent) if parents.count(parent) == 1 else unknown
-            for parent in range(tree.sizes[level + 1] + 1)
-        ]
-        implied = truths[level].new_tensor(only_children)[completed[level + 1]]
+    for level in reversed(range(len(tree.parents))):
+        implied = _only_children(tree, level, truths[level].device)[completed[level + 1]]
         completed[level] = torch.minimum(truths[level], implied)
     return completed
+
+
+@cached_constant
+def _only_children(tree: Hierarchy, level: int, device: torch.device) -> Tensor:
+    """Return the only child of each node above ``level``, or else the size of that level."""
+    parents, unknown = tree.parents[level], tree.sizes[level]
+    children = [
+        parents.index(parent) if parents.count(parent) == 1 else unknown
+        for parent in range(tree.sizes[level + 1] + 1)
+    ]
+    return torch.tensor(children, device=device)

@@ -18,7 +18,11 @@ from mmseg_hyp.hierarchy.group_labels import (
     table_columns,
 )
 from mmseg_hyp.models.arguments import BatchFormat
-from mmseg_hyp.ops.resizing import Resize, Resized, chunk_length, slices
+from mmseg_hyp.ops.chunks import chunk_length, slices
+from mmseg_hyp.ops.resizing import Resize, Resized
+
+NOT_FINITE = 'the model gave NaN or infinite logits'
+LABEL_ADVICE = "map the labels to the model's classes"
 
 
 @dataclass(frozen=True)
@@ -41,25 +45,30 @@ class Logits:
         """The number of channels that ``values`` has to have."""
         return sum(self.hierarchy.sizes) if self.per_node else self.hierarchy.sizes[0]
 
-    def read(self, logits: Tensor, valid: Tensor | float = 1) -> tuple[list[Tensor], list[Tensor]]:
+    def read(
+        self, logits: Tensor, valid: Tensor | float = 1, check_values: bool = True
+    ) -> tuple[list[Tensor], list[Tensor]]:
         """Convert a chunk of the logits to probabilities and scores.
 
         Args:
             logits: A chunk of ``values``, (K, ...) or (V, ...).
             valid: A mask (...) that multiplies the probabilities, to zero those of ignored pixels.
+            check_values: Whether to raise an error for NaN, which waits for a GPU.
 
         Returns:
             The probabilities and the scores of each level, as in :class:`PixelChunk`.
         """
         leaves = logits[: self.hierarchy.sizes[0]]
-        # The softmax is written out so that it needs no second copy of the chunk.
-        leaves = (leaves - leaves.amax(0)).exp_()
-        leaves *= valid / leaves.sum(0)
+        if leaves.is_cpu:  # torch's softmax takes three times as long there.
+            leaves = (leaves - leaves.amax(0)).exp_()
+            leaves *= valid / leaves.sum(0)
+        else:
+            leaves = leaves.softmax(0).mul_(valid)
         probabilities = level_probabilities(leaves, self.hierarchy)
         scores = path_scores(logits, self.hierarchy) if self.per_node else probabilities
         # One NaN makes a pixel's whole softmax NaN, so it is enough to check one class.
-        if (leaves[0] + scores[0][0]).sum().isnan():
-            raise InputError('the model gave NaN or infinite logits')
+        if check_values and (leaves[0] + scores[0][0]).sum().isnan():
+            raise InputError(NOT_FINITE)
         return probabilities, scores
 
 
@@ -83,18 +92,23 @@ class PixelChunk:
 
 @torch.no_grad()
 def labelled_chunks(
-    logits: Logits, labels: Tensor, ignore_index: int = 255, groups: GroupLabels = ()
+    logits: Logits,
+    labels: Tensor,
+    ignore_index: int = 255,
+    groups: GroupLabels = (),
+    check_values: bool = True,
 ) -> Iterator[PixelChunk]:
-    """Yield the predictions and labels of an image in chunks that fit in a cache.
+    """Yield the predictions and labels of an image in chunks.
 
     Args:
         logits: The logits of the image.
         labels: (H, W) class indices, or values of ``groups``.
         ignore_index: The label of the pixels to ignore.
         groups: The label values that stand for groups.
+        check_values: Whether to raise an error for an unknown label or NaN, which waits for a GPU.
     """
     tree, device = logits.hierarchy, logits.values.coarse.device
-    check_labels(logits, labels, ignore_index, groups)
+    check_labels(logits, labels, ignore_index, groups, check_values)
     table = node_table(tree, device, groups)
     for rows, chunk in logits.values.chunks():
         pixels, chunk_labels = chunk.flatten(1), labels[rows].to(device).flatten()
@@ -103,15 +117,20 @@ def labelled_chunks(
             # Without groups, a label's column is its class.
             leaves = table[0].index_select(0, columns) if groups else columns
             nodes = [leaves, *(row.index_select(0, columns) for row in table[1:])]
-            probabilities, scores = logits.read(pixels[:, span], nodes[-1] < tree.sizes[-1])
+            is_labelled = nodes[-1] < tree.sizes[-1]
+            probabilities, scores = logits.read(pixels[:, span], is_labelled, check_values)
             yield PixelChunk(probabilities, scores, nodes, tree if groups else None)
 
 
 def batch_images(
-    batch_format: BatchFormat, logits: Tensor, labels: Tensor, align_corners: bool
+    batch_format: BatchFormat,
+    logits: Tensor,
+    labels: Tensor,
+    align_corners: bool,
+    check_values: bool = True,
 ) -> Iterator[tuple[Logits, Tensor]]:
     """Check a user's batch, and yield each image's lazily resized logits and its labels (H, W)."""
-    logits, labels = batch_format.as_images(logits, labels, align_corners)
+    logits, labels = batch_format.as_images(logits, labels, align_corners, check_values)
     size = tuple(labels.shape[1:])
     steps = () if size == logits.shape[2:] else (Resize(size, align_corners),)
     for values, label_map in zip(logits.detach(), labels, strict=True):
@@ -127,6 +146,9 @@ def argmax_with_values(scores: Tensor) -> tuple[Tensor, Tensor]:
     The classes that reach the maximum get the weights K, K - 1, ..., 1, so that a second ``amax``
     finds the first of them.
     """
+    if not scores.is_cpu:
+        best, indices = scores.max(0)
+        return best, indices
     best = scores.amax(0)
     countdown = torch.arange(len(scores), 0, -1, dtype=scores.dtype, device=scores.device)
     matches = torch.eq(scores, best, out=torch.empty_like(scores))
@@ -135,7 +157,11 @@ def argmax_with_values(scores: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def check_labels(
-    logits: Logits, labels: Tensor, ignore_index: int, groups: GroupLabels = ()
+    logits: Logits,
+    labels: Tensor,
+    ignore_index: int,
+    groups: GroupLabels = (),
+    check_values: bool = True,
 ) -> None:
     """Raise an error if labels (H, W) differ in size from the logits, or hold an unknown class."""
     shape = (logits.channels, *labels.shape)
@@ -144,5 +170,5 @@ def check_labels(
             f'expected logits of shape {shape} for this label and hierarchy, got '
             f'{logits.values.shape}'
         )
-    advice = "map the labels to the model's classes"
-    check_label_values(labels, logits.hierarchy.sizes[0], ignore_index, groups, advice)
+    if check_values:
+        check_label_values(labels, logits.hierarchy.sizes[0], ignore_index, groups, LABEL_ADVICE)

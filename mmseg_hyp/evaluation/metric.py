@@ -1,6 +1,5 @@
 """The scores of every level, as a torchmetrics metric."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,21 +8,26 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.chunks import batch_images
-from mmseg_hyp.evaluation.counts import Counts
+from mmseg_hyp.evaluation.counts import HEADER, count_image
 from mmseg_hyp.evaluation.protocols import check_protocol
 from mmseg_hyp.evaluation.scores import SCORE_NAMES, flat_metrics, score_levels
-from mmseg_hyp.evaluation.statistics import LevelStatistics, check_bins
+from mmseg_hyp.evaluation.statistics import (
+    LevelStatistics,
+    check_bins,
+    read_statistics,
+    statistics_length,
+)
 from mmseg_hyp.hierarchy import HierarchySource
-from mmseg_hyp.models.arguments import BatchFormat
-
-_STATISTICS = [field.name for field in dataclasses.fields(LevelStatistics)]
+from mmseg_hyp.models.arguments import BatchFormat, ValueChecks
 
 
 class HierarchyScores(Metric):
     """Compute mIoU, mAcc, aAcc, ECE, cwECE and cwECE_top1 on every level of a class hierarchy.
 
-    The states are histograms of a fixed size, which are summed over batches and ranks.
+    The state holds histograms of a fixed size, which are summed over batches and ranks. On a GPU,
+    only the first ``update`` waits for the device. After it, ``compute`` reports bad values.
 
     Args:
         hierarchy: A preset, a YAML file, a mapping or a ``Hierarchy``.
@@ -52,6 +56,7 @@ class HierarchyScores(Metric):
 
     is_differentiable = False
     full_state_update = False
+    counts: Tensor
 
     def __init__(
         self,
@@ -74,11 +79,9 @@ class HierarchyScores(Metric):
         )
         self.hierarchy = self.format.hierarchy
         self.align_corners, self.bins, self.protocol = align_corners, bins, protocol
-        for level, size in enumerate(self.hierarchy.sizes):
-            for name in _STATISTICS:
-                columns = size if name == 'confusion' else bins
-                dtype = torch.float64 if name.endswith('confidence') else torch.int64
-                self.add_state(f'{name}_{level}', torch.zeros(size, columns, dtype=dtype), 'sum')
+        self._value_checks = ValueChecks()
+        length = HEADER + statistics_length(self.hierarchy.sizes, bins)
+        self.add_state('counts', torch.zeros(length, dtype=torch.float64), 'sum')
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
         """Add a batch.
@@ -89,16 +92,11 @@ class HierarchyScores(Metric):
             labels: (N, ...) class indices, or values of ``group_labels``.
         """
         ignore_index, groups = self.format.ignore_index, self.format.groups
-        images = batch_images(self.format, logits, labels, self.align_corners)
-        counts = [Counts.of(*image, self.bins, ignore_index, groups) for image in images]
-        if not counts:
-            return
-        for level, statistics in enumerate(sum(counts[1:], counts[0]).statistics):
-            for name in _STATISTICS:
-                state = getattr(self, f'{name}_{level}')
-                added = torch.from_numpy(getattr(statistics, name)).to(state.device)
-                # Not in place: if a parent module was cast to 16 bits, this restores float64.
-                setattr(self, f'{name}_{level}', state + added)
+        check_values = self._value_checks.are_due(logits)
+        for image in batch_images(self.format, logits, labels, self.align_corners, check_values):
+            counts = count_image(*image, self.bins, ignore_index, groups).to(self.counts.device)
+            # Not in place: if a parent module was cast to 16 bits, this restores float64.
+            self.counts = self.counts + counts
 
     def compute(self) -> dict[str, Tensor]:
         """Return the scores in percent, under keys such as ``'L0/mIoU'``.
@@ -106,12 +104,14 @@ class HierarchyScores(Metric):
         A level that lies below all labels has no keys. If every pixel was ignored, all scores are
         NaN.
         """
-        top = len(self.hierarchy.levels) - 1
-        if getattr(self, f'confusion_{top}').any():
-            scores = flat_metrics(self._score_levels())
+        statistics = self._statistics()
+        if statistics[-1].confusion.any():
+            scores = flat_metrics(self._score_levels(statistics))
         else:
             scores = {
-                f'L{level}/{name}': math.nan for level in range(top + 1) for name in SCORE_NAMES
+                f'L{level}/{name}': math.nan
+                for level in range(len(statistics))
+                for name in SCORE_NAMES
             }
         return {key: torch.tensor(value, device=self.device) for key, value in scores.items()}
 
@@ -122,13 +122,17 @@ class HierarchyScores(Metric):
         the states of all ranks, so call it on every rank.
         """
         with self.sync_context(self.dist_sync_fn, self.process_group, self.sync_on_compute):
-            return self._score_levels()
+            return self._score_levels(self._statistics())
 
-    def _score_levels(self) -> dict[str, dict[str, Any]]:
-        statistics = [
-            LevelStatistics(
-                *(getattr(self, f'{name}_{level}').cpu().numpy() for name in _STATISTICS)
+    def _statistics(self) -> list[LevelStatistics]:
+        counts = self.counts.double().cpu().numpy()
+        if unknown := int(counts[0]):
+            raise InputError(
+                f'labels had {unknown} values that are neither a class (0 to '
+                f'{self.hierarchy.sizes[0] - 1}) nor ignored: change them, or give them a meaning '
+                'with ignore_index or group_labels'
             )
-            for level in range(len(self.hierarchy.levels))
-        ]
+        return read_statistics(counts[HEADER:], self.hierarchy.sizes, self.bins)
+
+    def _score_levels(self, statistics: list[LevelStatistics]) -> dict[str, dict[str, Any]]:
         return score_levels(statistics, self.hierarchy, (), self.protocol, self.format.groups)

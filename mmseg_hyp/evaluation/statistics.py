@@ -14,15 +14,17 @@ from dataclasses import dataclass, fields
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.chunks import PixelChunk, argmax_with_values
+from mmseg_hyp.evaluation.chunks import NOT_FINITE, PixelChunk, argmax_with_values
+from mmseg_hyp.ops.constants import cached_constant
 
-#: The number of copies of each histogram. See ``_LevelCounter`` for their purpose.
+#: The number of copies of each histogram. See ``_Histogram`` for their purpose.
 _CPU_COPIES = 8
 _GPU_COPIES = 128
-#: The stride of the pixel sample that decides whether a chunk takes the fast path.
-_SAMPLE_STRIDE = 251
+#: The number of consecutive pixels for which a class can be found to be improbable throughout.
+_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,34 @@ class LevelStatistics:
         return LevelStatistics(
             *(getattr(self, field.name) + getattr(other, field.name) for field in fields(self))
         )
+
+
+def statistics_length(sizes: Sequence[int], bins: int) -> int:
+    """Return the length of :meth:`Counter.vector`."""
+    return sum(size * (size + 5 * bins) for size in sizes)
+
+
+def read_statistics(vector: np.ndarray, sizes: Sequence[int], bins: int) -> list[LevelStatistics]:
+    """Return each level's statistics, from a :meth:`Counter.vector` or a sum of such vectors."""
+    if np.isnan(vector).any():
+        raise InputError(NOT_FINITE)
+    levels = []
+    for size in sizes:
+        lengths = size * np.array([size, 2 * bins, bins, bins, bins])
+        *parts, vector = np.split(vector, lengths.cumsum())
+        confusion, outcomes, confidence, hits, sums = (part.reshape(size, -1) for part in parts)
+        top_errors, top_hits = np.hsplit(outcomes.astype(np.int64), 2)
+        levels.append(
+            LevelStatistics(
+                confusion=confusion.astype(np.int64),
+                top_pixels=top_errors + top_hits,
+                top_hits=top_hits,
+                top_confidence=confidence.copy(),
+                class_hits=hits.astype(np.int64),
+                class_confidence=sums.copy(),
+            )
+        )
+    return levels
 
 
 def check_bins(bins: int) -> None:
@@ -81,135 +111,118 @@ class Counter:
                 probabilities, scores = masked, masked if scores is probabilities else scores
             level.add(probabilities, scores, truth)
 
+    def vector(self) -> Tensor:
+        """Return all counts so far as one float64 vector, without waiting for the device.
+
+        Counts are exact in float64 up to 2^53 pixels.
+        """
+        return torch.cat([part for level in self._levels for part in level.totals()])
+
     def statistics(self) -> list[LevelStatistics]:
         """Return the statistics of each level, over all chunks added so far."""
-        return [level.statistics() for level in self._levels]
+        return read_statistics(self.vector().cpu().numpy(), self.sizes, self.bins)
+
+
+class _Histogram:
+    """Sums of weights by cell, in several copies that consecutive pixels use in turn.
+
+    Neighbouring pixels mostly share their cell, and additions to one place wait for each other.
+    """
+
+    def __init__(self, rows: int, columns: int, device: torch.device) -> None:
+        copies = _CPU_COPIES if device.type == 'cpu' else _GPU_COPIES
+        self.table = torch.zeros(rows, columns, copies, dtype=torch.float64, device=device)
+
+    def add(self, cells: Tensor, weights: Tensor | None = None) -> None:
+        """Add the weights, or else ones, at the cells ``row * columns + column``."""
+        table, copies = self.table.view(-1), self.table.shape[2]
+        places = _copy_indices(len(cells), copies, cells.device).add(cells, alpha=copies)
+        weights = table.new_ones(()).expand_as(cells) if weights is None else weights.double()
+        table.scatter_add_(0, places, weights)
+
+    def totals(self, rows: int) -> Tensor:
+        """Return the first rows, flattened and summed over the copies."""
+        return self.table[:rows].sum(2).flatten()
+
+
+def _copy_indices(length: int, copies: int, device: torch.device) -> Tensor:
+    return _repeated_range(1 << length.bit_length(), copies, device)[:length]
+
+
+@cached_constant
+def _repeated_range(length: int, period: int, device: torch.device) -> Tensor:
+    return torch.arange(length, device=device) % period
 
 
 class _LevelCounter:
     """Accumulate the histograms of one level.
 
-    Each pixel computes the index of its cell in a table, and ``scatter_add_`` adds it there. Three
-    things make this fast:
-
-    - Neighbouring pixels mostly share a bin, and additions to one cell wait for each other. A table
-      row therefore holds several copies of the histogram, which consecutive pixels use in turn.
-      The copies are summed at the end.
-    - Nothing is masked or clamped. A probability p goes to slot ceil(pM) of a copy, which has M + 2
-      slots: the M bins, one for p = 0, and one for a p that was rounded above 1. Ignored pixels
-      have the label K, and go to extra rows that are dropped at the end.
-    - Confident, correct pixels skip the binning. See :meth:`_add_confident`.
+    Nothing is masked. Ignored pixels have the label K, and go to an extra row that is dropped.
     """
 
     def __init__(self, size: int, bins: int, device: torch.device) -> None:
         self.size, self.bins = size, bins
-        self.copies = _CPU_COPIES if device.type == 'cpu' else _GPU_COPIES
-        self.width = self.copies * (bins + 2)
-        # For each pixel of a chunk, this holds the first column of the copy that it uses.
-        self.copy_offsets = torch.empty(0)
+        self.confusion = _Histogram(size + 1, size, device)
+        # The first M columns count the errors, and the other M the hits.
+        self.top_outcomes = _Histogram(size + 1, 2 * bins, device)
+        self.top_confidence = _Histogram(size + 1, bins, device)
+        self.class_hits = _Histogram(size + 1, bins, device)
+        self.class_confidence = _Histogram(size, bins, device)
 
-        def table(rows: int, dtype: torch.dtype, columns: int = self.width) -> Tensor:
-            return torch.zeros(rows, columns, dtype=dtype, device=device)
-
-        self.confusion = table(size + 1, torch.int64, size)
-        # In the two top-1 tables, row 2k holds the errors of true class k, and row 2k + 1 its hits.
-        self.top_outcomes = table(2 * (size + 1), torch.int64)
-        self.top_confidence = table(2 * (size + 1), torch.float64)
-        self.class_hits = table(size + 1, torch.int64)
-        self.class_confidence = table(size, torch.float64)
-        # Column k holds three sums over the confident pixels: the number that belong to class k,
-        # their probabilities of k, and the probabilities of k of those in other classes.
-        self.confident_sums = table(3, torch.float64, size)
+    def totals(self) -> list[Tensor]:
+        """Return the histograms in the order in which :func:`read_statistics` reads them."""
+        top = (self.confusion, self.top_outcomes, self.top_confidence)
+        return [part.totals(self.size) for part in (*top, self.class_hits, self.class_confidence)]
 
     def add(self, probabilities: Tensor, scores: Tensor, truth: Tensor) -> None:
         """Count a chunk of pixels. The arguments are one level of a ``PixelChunk``."""
-        if len(self.copy_offsets) < len(truth):
-            copy_indices = torch.arange(len(truth), device=truth.device) % self.copies
-            self.copy_offsets = (copy_indices * (self.bins + 2)).to(probabilities.dtype)
-        # The fast path applies only if the probabilities also decide the prediction.
-        if scores is probabilities:
-            remaining = self._add_confident(probabilities, truth)
-            if remaining is not None:
-                scores = probabilities = probabilities.gather(1, remaining.expand(self.size, -1))
-                truth = truth.index_select(0, remaining)
-
         confidence, predicted = argmax_with_values(scores)
-        _count(self.confusion.view(-1), predicted.add(truth, alpha=self.size))
+        self.confusion.add(predicted.add(truth, alpha=self.size))
 
-        # The row of a pixel is 2 * truth + is_correct. This overwrites ``predicted``.
-        rows = torch.eq(predicted, truth, out=predicted).add_(truth, alpha=2)
-        cells = self._columns(confidence).add_(rows, alpha=self.width)
-        _count(self.top_outcomes.view(-1), cells)
-        self.top_confidence.view(-1).scatter_add_(0, cells, confidence.double())
+        cells = self._bins(confidence).add_(truth, alpha=self.bins)
+        self.top_confidence.add(cells, confidence)
+        is_hit = torch.eq(predicted, truth, out=predicted)
+        self.top_outcomes.add(cells.add_(is_hit.add_(truth), alpha=self.bins))
 
-        columns = self._columns(probabilities)
-        self.class_confidence.scatter_add_(1, columns, probabilities.double())
-        true_columns = columns.gather(0, truth.clamp_max(self.size - 1).unsqueeze(0)).squeeze(0)
-        _count(self.class_hits.view(-1), true_columns.add_(truth, alpha=self.width))
+        true_probs = probabilities.gather(0, truth.clamp_max(self.size - 1).unsqueeze(0))[0]
+        self.class_hits.add(self._bins(true_probs).add_(truth, alpha=self.bins))
+        if probabilities.is_cpu:
+            self._add_probable_blocks(probabilities)
+        else:
+            table = self.class_confidence.table
+            blocks = _blocks(probabilities, table.shape[2])
+            table.scatter_add_(1, self._bins(blocks), blocks.double())
 
-    def _add_confident(self, probabilities: Tensor, truth: Tensor) -> Tensor | None:
-        """Count the confident pixels of a chunk without binning them.
+    def _add_probable_blocks(self, probabilities: Tensor) -> None:
+        """Add to ``class_confidence``, but bin only what can lie outside the first bin.
 
-        A pixel is confident if the probability of its true class lies in the last bin. It is then
-        predicted correctly, and all its other probabilities lie in the first bin. Its bins are
-        known without an argmax, so only its probabilities need to be summed.
-
-        Returns:
-            The indices of the labelled pixels that are left to count. If a sample of the chunk
-            suggests that most pixels would be left, nothing is counted and the result is ``None``.
+        In a block of neighbouring pixels, most classes never leave the first bin, so their sum is
+        enough. Finding the other classes would make a GPU wait.
         """
-        threshold = max(1 - 0.999 / self.bins, 0.501)
-        sampled = probabilities[:, ::_SAMPLE_STRIDE].amax(0)  # This is 0 for an ignored pixel.
-        if ((sampled > threshold) | (sampled == 0)).float().mean() < 0.5:
-            return None
-        nodes = truth.clamp_max(self.size - 1).unsqueeze(0)
-        true_probs = probabilities.gather(0, nodes).squeeze(0)
-        confident = torch.gt(true_probs, threshold, out=torch.empty_like(true_probs))
+        blocks = _blocks(probabilities, _BLOCK)
+        needs_bins = blocks.amax(2) * self.bins > 1
+        sums = blocks.sum(2).masked_fill_(needs_bins, 0).sum(1, dtype=torch.float64)
+        self.class_confidence.table[:, 0, 0].add_(sums)
 
-        # Consecutive pixels mostly share their label. The sum over such a segment is a difference
-        # of cumulative sums, so only one value per segment has to be scattered.
-        classes, lengths = nodes.squeeze(0).unique_consecutive(return_counts=True)
-        cumulative = torch.stack([confident, confident * true_probs]).cumsum(1, dtype=torch.float64)
-        sums = cumulative[:, lengths.cumsum(0) - 1].diff(prepend=cumulative.new_zeros(2, 1))
-        sums = cumulative.new_zeros(2, self.size).index_add_(1, classes, sums)
-        self.confident_sums[:2] += sums
-        # The true class is zeroed for this sum and then restored. In float32, its large
-        # probabilities would swamp the small ones.
-        self.confident_sums[2] += probabilities.scatter_(0, nodes, 0) @ confident
-        probabilities.scatter_(0, nodes, true_probs.unsqueeze(0))
-        return ((confident == 0) & (truth < self.size)).nonzero().squeeze(1)
+        chosen = needs_bins.flatten().nonzero()
+        values = blocks.flatten(0, 1).index_select(0, chosen[:, 0])
+        cells = self._bins(values).add_(chosen // blocks.shape[1], alpha=self.bins)
+        self.class_confidence.add(cells.flatten(), values.flatten())
 
-    def _columns(self, values: Tensor) -> Tensor:
-        """Return the table column of each probability in ``values`` (..., T)."""
-        return (values * self.bins).ceil_().add_(self.copy_offsets[: values.shape[-1]]).long()
-
-    def _merge_copies(self, table: Tensor) -> np.ndarray:
-        """Sum the copies, and add the two spare slots to the end bins. The result is (rows, M)."""
-        slots = table.view(len(table), self.copies, -1).sum(1).cpu().numpy()
-        slots[:, 1] += slots[:, 0]
-        slots[:, -2] += slots[:, -1]
-        return slots[:, 1:-1].copy()
-
-    def statistics(self) -> LevelStatistics:
-        """Drop the rows of the ignored pixels, and add the confident pixels to their bins."""
-        outcomes = self._merge_copies(self.top_outcomes)[:-2]
-        confidence = self._merge_copies(self.top_confidence)[:-2]
-        pixels, true_sums, other_sums = self.confident_sums.cpu().numpy()
-        first_bin, last_bin = np.eye(self.bins, dtype=np.int64)[[0, -1]]
-        confident_pixels = np.outer(pixels.astype(np.int64), last_bin)
-        confident_sums = np.outer(true_sums, last_bin)
-        return LevelStatistics(
-            confusion=self.confusion.cpu().numpy()[:-1] + np.diag(confident_pixels[:, -1]),
-            top_pixels=outcomes[0::2] + outcomes[1::2] + confident_pixels,
-            top_hits=outcomes[1::2] + confident_pixels,
-            top_confidence=confidence[0::2] + confidence[1::2] + confident_sums,
-            class_hits=self._merge_copies(self.class_hits)[:-1] + confident_pixels,
-            class_confidence=self._merge_copies(self.class_confidence)
-            + confident_sums
-            + np.outer(other_sums, first_bin),
-        )
+    def _bins(self, values: Tensor) -> Tensor:
+        """Return the bin of each probability. On a GPU, NaN gets one too, and shows in the sums."""
+        if values.is_cpu:  # bucketize is not vectorised there.
+            return (values * self.bins).ceil_().sub_(1).clamp_(0, self.bins - 1).long()
+        return torch.bucketize(values, _inner_edges(self.bins, values.dtype, values.device))
 
 
-def _count(table: Tensor, cells: Tensor) -> None:
-    """Add 1 to ``table`` at each index in ``cells``, along the last dimension."""
-    table.scatter_add_(-1, cells, cells.new_ones(()).expand_as(cells))
+@cached_constant
+def _inner_edges(bins: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return (torch.arange(1, bins, dtype=torch.float64, device=device) / bins).to(dtype)
+
+
+def _blocks(probabilities: Tensor, length: int) -> Tensor:
+    """Split (K, T) into (K, blocks, length), and fill the last block up with zeros."""
+    if missing := -probabilities.shape[1] % length:
+        probabilities = functional.pad(probabilities, (0, missing))
+    return probabilities.contiguous().unflatten(1, (-1, length))

@@ -22,8 +22,9 @@ from mmseg_hyp.evaluation.scores import score_levels
 from mmseg_hyp.evaluation.statistics import Counter
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.hierarchy.group_labels import GroupLabels, member_table
+from mmseg_hyp.ops.chunks import chunk_length, slices
 from mmseg_hyp.ops.reservoir import Reservoir
-from mmseg_hyp.ops.resizing import Resized, chunk_length, slices
+from mmseg_hyp.ops.resizing import Resized
 
 #: Logits in a sample, at most. That is 128 MB, or 1.3 million pixels under Cityscapes' tree.
 SAMPLED_LOGITS = 1 << 25

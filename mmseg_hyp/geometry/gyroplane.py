@@ -15,10 +15,7 @@ With ``feature_map='clip'``, the feature itself is the point in the ball, and on
 This module does not use geoopt, whose float32 ``arsinh`` is wrong for large negative input.
 """
 
-import itertools
 import math
-from collections.abc import Iterator
-from types import EllipsisType
 from typing import Any
 
 import torch
@@ -26,7 +23,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.ops.resizing import chunk_length, slices
+from mmseg_hyp.ops.chunks import batch_chunks
+from mmseg_hyp.ops.precision import without_autocast, without_tf32
 
 #: The ways to map a feature into the ball: the exponential map (Eq. 7), or a norm clip alone.
 FEATURE_MAPS = ('exponential', 'clip')
@@ -72,7 +70,7 @@ def gyroplane_logits(
 
     Returns:
         Logits, (N, K, ...). They are float64 if any input is, and otherwise float32, even under
-        autocast.
+        autocast or with TF32 allowed.
 
     Example:
         >>> features = torch.tensor([0.3, -0.4]).view(1, 2, 1, 1)
@@ -99,24 +97,25 @@ def gyroplane_logits(
         )
     any_float64 = torch.float64 in (features.dtype, offsets.dtype, normals.dtype)
     dtype = torch.float64 if any_float64 else torch.float32
-    with torch.autocast(features.device.type, enabled=False):
+    with without_autocast(features.device):
         directions, shifts, scales = (
             term.to(dtype) for term in class_terms(offsets, normals, curvature)
         )
         # A batch of vectors is taken as the pixels of one image.
         pixels = features.flatten(2) if features.ndim > 2 else features.T.unsqueeze(0)
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
-            # Compilers and exporters fuse the plain operations themselves.
+        # Compilers and exporters fuse the plain operations themselves.
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        if is_traced:
             pixels = pixels.to(dtype)
+            products = directions @ pixels
             norms = pixels.square().sum(1, keepdim=True).clamp_min(_MIN_NORM**2).sqrt()
-            sinh_terms, cosh_terms = _pixel_terms(norms, curvature, margin, feature_map)
-            logits = (directions @ pixels * sinh_terms + shifts * cosh_terms).asinh() * scales
         else:
             products, norms = _ProductsAndNorms.apply(pixels, directions)
-            sinh_terms, cosh_terms = _pixel_terms(
-                norms.clamp_min(_MIN_NORM), curvature, margin, feature_map
-            )
-            logits = _Logits.apply(
+        sinh_terms, cosh_terms = _pixel_terms(norms, curvature, margin, feature_map)
+        if is_traced or not features.is_cpu:
+            logits = (products * sinh_terms + shifts * cosh_terms).asinh() * scales
+        else:
+            logits = _CpuLogits.apply(
                 products, sinh_terms, cosh_terms, shifts, scales, torch.is_grad_enabled()
             )
     if features.ndim == 2:
@@ -134,7 +133,7 @@ def _pixel_terms(
         gaps = (1 - math.sqrt(curvature) * norms).clamp_min(margin)
         denominators = gaps * (1 + radii)
         return 2 * radii / norms / denominators, (1 + radii.square()) / denominators
-    t = 2 * (math.sqrt(curvature) * norms).clamp_max(math.atanh(1 - margin))
+    t = (2 * math.sqrt(curvature) * norms).clamp_max(2 * math.atanh(1 - margin))
     return t.sinh() / norms, t.cosh()
 
 
@@ -154,20 +153,21 @@ def class_terms(
     lengths = torch.linalg.vector_norm(normals, dim=1, keepdim=True).clamp_min(_MIN_NORM)
     units = normals / lengths
     gaps = (1 - curvature * offsets.square().sum(1, keepdim=True)).clamp_min(_MIN_BOUNDARY_GAP)
-    b = (offsets * units).sum(1, keepdim=True) / gaps
-    return units + 2 * curvature * b * offsets, -2 * root * b, 2 * lengths / (root * gaps)
+    shifts = -2 * root * (offsets * units).sum(1, keepdim=True) / gaps
+    return units - root * shifts * offsets, shifts, 2 / root * lengths / gaps
 
 
-def _pixel_chunks(values: Tensor) -> Iterator[tuple[int, EllipsisType, slice]]:
-    """Yield indices that split (N, C, P) into chunks of pixels that fit in a cache."""
-    pixel_slices = slices(values.shape[2], chunk_length(values.shape[1], values.device))
-    return itertools.product(range(len(values)), [...], pixel_slices)
+def _pixel_chunks(values: Tensor) -> list[tuple[slice, slice, slice]]:
+    """Return indices that split (N, C, P) into chunks of pixels."""
+    count, channels, pixels = values.shape
+    chunks = batch_chunks(count, pixels, channels, values.device)
+    return [(images, slice(None), span) for images, span in chunks]
 
 
-def _class_chunks(values: Tensor) -> Iterator[tuple[int, slice]]:
-    """Yield indices that split (N, K, P) into chunks of classes, of which four fit in a cache."""
-    class_slices = slices(values.shape[1], chunk_length(4 * max(values.shape[2], 1), values.device))
-    return itertools.product(range(len(values)), class_slices)
+def _class_chunks(values: Tensor) -> list[tuple[slice, slice]]:
+    """Return indices that split (N, K, P) into chunks of classes, with room for temporaries."""
+    count, classes, pixels = values.shape
+    return list(batch_chunks(count, classes, 4 * pixels, values.device))
 
 
 class _ProductsAndNorms(torch.autograd.Function):
@@ -183,14 +183,15 @@ class _ProductsAndNorms(torch.autograd.Function):
         count, _, pixels = features.shape
         products = directions.new_empty(count, len(directions), pixels)
         norms = directions.new_empty(count, 1, pixels)
-        for index in _pixel_chunks(features):
-            chunk = features[index].to(directions.dtype)
-            torch.mm(directions, chunk, out=products[index])
-            if chunk.stride(0) == 1:
-                norms[index] = torch.linalg.vector_norm(chunk, dim=0)
-            else:  # vector_norm is several times slower along a strided dimension
-                norms[index] = chunk.square().sum(0).sqrt_()
-        ctx.save_for_backward(features, directions, norms)
+        with without_tf32():
+            for index in _pixel_chunks(features):
+                chunk = features[index].to(directions.dtype)
+                torch.bmm(directions.expand(len(chunk), -1, -1), chunk, out=products[index])
+                if chunk.is_cpu and chunk.stride(1) != 1:  # vector_norm is slow on such strides.
+                    norms[index] = chunk.square().sum(1, keepdim=True).sqrt_()
+                else:
+                    torch.linalg.vector_norm(chunk, dim=1, keepdim=True, out=norms[index])
+        ctx.save_for_backward(features, directions, norms.clamp_min_(_MIN_NORM))
         return products, norms
 
     @staticmethod
@@ -198,22 +199,24 @@ class _ProductsAndNorms(torch.autograd.Function):
     def backward(ctx: Any, product_grads: Tensor, norm_grads: Tensor) -> tuple[Tensor, Tensor]:
         features, directions, norms = ctx.saved_tensors
         feature_grads, direction_grads = torch.empty_like(features), torch.zeros_like(directions)
-        radial = norm_grads / norms.clamp_min(_MIN_NORM)
+        radial = norm_grads.div(norms).masked_fill_(norms == _MIN_NORM, 0)
         same_type = features.dtype == directions.dtype
-        with torch.autocast(features.device.type, enabled=False):
+        with without_autocast(features.device), without_tf32():
             for index in _pixel_chunks(features):
-                chunk = features[index].to(directions.dtype)
-                direction_grads.addmm_(product_grads[index], chunk.T)
-                grads = torch.mul(
-                    chunk, radial[index], out=feature_grads[index] if same_type else chunk
-                )
-                feature_grads[index] = grads.addmm_(directions.T, product_grads[index])
+                chunk, chunk_grads = features[index].to(directions.dtype), product_grads[index]
+                direction_grads += torch.bmm(chunk_grads, chunk.mT).sum(0)
+                target = feature_grads[index]
+                grads = torch.mul(chunk, radial[index], out=target if same_type else chunk)
+                grads.baddbmm_(directions.T.expand(len(chunk), -1, -1), chunk_grads)
+                if not same_type:
+                    target.copy_(grads)
         return feature_grads, direction_grads
 
 
-class _Logits(torch.autograd.Function):
+class _CpuLogits(torch.autograd.Function):
     """Compute asinh(products * sinh_terms + shifts * cosh_terms) * scales in chunks of classes.
 
+    On a CPU this is faster than the plain expression, whose temporaries do not fit in a cache.
     The products are (N, K, P), the sinh and cosh terms (N, 1, P), and the shifts and scales (K, 1).
     The products are the only large tensor that is saved for the backward pass. If gradients are
     disabled, the logits overwrite them.
@@ -243,17 +246,16 @@ class _Logits(torch.autograd.Function):
         product_grads = torch.empty_like(products)
         sinh_grads, cosh_grads = torch.zeros_like(sinh_terms), torch.zeros_like(cosh_terms)
         shift_grads, scale_grads = torch.zeros_like(shifts), torch.zeros_like(scales)
-        with torch.autocast(grads.device.type, enabled=False):
-            for n, k in _class_chunks(products):
-                chunk_grads = grads[n, k].contiguous()
-                inner = (products[n, k] * sinh_terms[n]).addcmul_(shifts[k], cosh_terms[n])
-                distances, roots = _asinh(inner)
-                scale_grads[k] += distances.mul_(chunk_grads).sum(1, keepdim=True)
-                inner_grads = torch.div(chunk_grads, roots, out=roots).mul_(scales[k])
-                torch.mul(inner_grads, sinh_terms[n], out=product_grads[n, k])
-                cosh_grads[n].addmm_(shifts[k].T, inner_grads)
-                shift_grads[k].addmm_(inner_grads, cosh_terms[n].T)
-                sinh_grads[n] += inner_grads.mul_(products[n, k]).sum(0)
+        for n, k in _class_chunks(products):
+            chunk, chunk_grads = products[n, k], grads[n, k].contiguous()
+            sinhs, coshs, chunk_shifts = sinh_terms[n], cosh_terms[n], shifts[k]
+            distances, roots = _asinh((chunk * sinhs).addcmul_(chunk_shifts, coshs))
+            scale_grads[k].add_(distances.mul_(chunk_grads).sum((0, 2)).unsqueeze(1))
+            inner_grads = torch.div(chunk_grads, roots, out=roots).mul_(scales[k])
+            torch.mul(inner_grads, sinhs, out=product_grads[n, k])
+            cosh_grads[n].add_((inner_grads * chunk_shifts).sum(1, keepdim=True))
+            shift_grads[k].add_((inner_grads * coshs).sum((0, 2)).unsqueeze(1))
+            sinh_grads[n].add_(inner_grads.mul_(chunk).sum(1, keepdim=True))
         return product_grads, sinh_grads, cosh_grads, shift_grads, scale_grads, None
 
 

@@ -4,7 +4,6 @@ With K classes, the label values 0 to K - 1 are the classes, and a group has som
 The tables of this module have one column for each label value, and a last one for ignored pixels.
 """
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.hierarchy.tree import Hierarchy, name_key
+from mmseg_hyp.ops.constants import cached_constant
 
 
 class GroupLabel(NamedTuple):
@@ -101,8 +101,7 @@ def _column_count(classes: int, groups: GroupLabels) -> int:
     return max([classes - 1, *(group.value for group in groups)]) + 2
 
 
-@functools.lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@cached_constant
 def node_table(tree: Hierarchy, device: torch.device, groups: GroupLabels = ()) -> Tensor:
     """Return a look-up table (levels, columns) from a label to its true node on each level.
 
@@ -122,8 +121,7 @@ def node_table(tree: Hierarchy, device: torch.device, groups: GroupLabels = ()) 
     return torch.tensor(rows, device=device)
 
 
-@functools.lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@cached_constant
 def member_table(classes: int, device: torch.device, groups: GroupLabels) -> Tensor:
     """Return a table (K, columns) that is 0 for the classes that a label allows, and else -inf.
 
@@ -143,16 +141,34 @@ def without_groups(labels: Tensor, classes: int, ignore_index: int) -> Tensor:
     return labels.masked_fill(labels >= classes, ignore_index)
 
 
+@cached_constant
+def _unknown_values(classes: int, device: torch.device, groups: GroupLabels) -> Tensor:
+    known = {*range(classes), *(group.value for group in groups)}
+    values = range(_column_count(classes, groups))
+    return torch.tensor([value not in known for value in values], device=device)
+
+
+def unknown_labels(labels: Tensor, classes: int, ignore_index: int, groups: GroupLabels) -> Tensor:
+    """Return a mask of the labels that have no meaning, without waiting for the device."""
+    table, labels = _unknown_values(classes, labels.device, groups), labels.long()
+    # Values that are too small or too large both meet the table's last entry, which is True.
+    return table[labels.clamp(-1, len(table) - 1)] & (labels != ignore_index)
+
+
+def unknown_label_error(value: int, classes: int, ignore_index: int, advice: str) -> InputError:
+    """Return the error for a label that has no meaning. Its message ends in ``advice``."""
+    return InputError(
+        f'label {value} is neither a class (0 to {classes - 1}) nor ignored ({ignore_index}); '
+        f'{advice}'
+    )
+
+
 def check_label_values(
     labels: Tensor, classes: int, ignore_index: int, groups: GroupLabels, advice: str
 ) -> None:
     """Raise an error, which ends in ``advice``, for a label that has no meaning."""
     # Consecutive pixels mostly share their label, so this leaves few values to check.
-    values = labels.flatten().unique_consecutive().long()
-    others = torch.tensor([ignore_index, *(group.value for group in groups)], device=labels.device)
-    unknown = values[((values < 0) | (values >= classes)) & ~torch.isin(values, others)]
+    values = labels.flatten().unique_consecutive()
+    unknown = values[unknown_labels(values, classes, ignore_index, groups)]
     if len(unknown):
-        raise InputError(
-            f'label {unknown[0].item()} is neither a class (0 to {classes - 1}) nor ignored '
-            f'({ignore_index}); {advice}'
-        )
+        raise unknown_label_error(int(unknown[0]), classes, ignore_index, advice)

@@ -4,12 +4,11 @@ The first dimension of a tensor holds the classes or nodes, and any shape can fo
 number of leaves, and V is the number of nodes, which are ordered level by level, leaves first.
 """
 
-import functools
-
 import torch
 from torch import Tensor
 
 from mmseg_hyp.hierarchy.tree import Hierarchy
+from mmseg_hyp.ops.constants import cached_constant
 
 
 def level_probabilities(probabilities: Tensor, hierarchy: Hierarchy) -> list[Tensor]:
@@ -62,8 +61,7 @@ def path_scores(node_logits: Tensor, hierarchy: Hierarchy) -> list[Tensor]:
     return scores
 
 
-@functools.lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@cached_constant
 def parent_indices(hierarchy: Hierarchy, device: torch.device) -> tuple[Tensor, ...]:
     """Return ``hierarchy.parents`` as tensors, which are copied to each device only once."""
     return tuple(torch.tensor(parents, device=device) for parents in hierarchy.parents)

@@ -54,6 +54,8 @@ class Hierarchy:
         _check_unique((branch[-1] for branch in self.branches), 'among the classes')
         for level, names in enumerate(self.levels):
             _check_unique(names, f'on level {level}')
+        # torch.compile cannot trace the first use of a cached property on Python 3.11.
+        _ = self.sizes, self.parents
 
     @classmethod
     def load(cls, source: HierarchySource) -> Hierarchy:

@@ -13,7 +13,12 @@ from torch.nn import functional
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
-from mmseg_hyp.hierarchy.group_labels import GroupLabels, check_label_values, named_groups
+from mmseg_hyp.hierarchy.group_labels import (
+    GroupLabels,
+    check_label_values,
+    named_groups,
+    unknown_labels,
+)
 from mmseg_hyp.hierarchy.tree import preset_classes
 
 #: The number of pixels from which probabilities are told from logits.
@@ -37,6 +42,24 @@ def are_probabilities(scores: Tensor) -> bool:
     pixels = scores.detach()[0].reshape(scores.shape[1], -1) if scores.ndim > 2 else scores.T
     sample = pixels[:, :: max(pixels.shape[1] // _SAMPLED_PIXELS, 1)].float()
     return bool(((sample >= 0).all(0) & ((sample.sum(0) - 1).abs() < _SUM_TOLERANCE)).all())
+
+
+class ValueChecks:
+    """Decides which batches have their values checked at once, since that waits for a GPU.
+
+    Most mistakes show in the first batch, so on a GPU that is the only one.
+    """
+
+    def __init__(self) -> None:
+        self._is_first = True
+
+    def are_due(self, logits: Tensor) -> bool:
+        """Return whether to check the batch that has these logits."""
+        _require_tensor('logits', logits)
+        if torch.compiler.is_compiling() or logits.is_meta:
+            return False
+        is_first, self._is_first = self._is_first, False
+        return is_first or logits.is_cpu
 
 
 @dataclass(frozen=True)
@@ -109,6 +132,13 @@ class BatchFormat:
         """Raise an error for a label that is no class, no group and not ignored."""
         advice = 'change it in labels, or give it a meaning with ignore_index or group_labels'
         check_label_values(labels, self.hierarchy.sizes[0], self.ignore_index, self.groups, advice)
+
+    def assert_label_values(self, labels: Tensor) -> None:
+        """Queue the same check on the device, where it fails a later operation."""
+        unknown = unknown_labels(labels, self.hierarchy.sizes[0], self.ignore_index, self.groups)
+        torch._assert_async(
+            ~unknown.any(), 'labels has a value that is neither a class nor ignored'
+        )
 
     def as_images(
         self, logits: Tensor, labels: Tensor, align_corners: bool, check_values: bool = True

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mmseg_hyp.hierarchy.group_labels import GroupLabels, member_table, table_columns
-from mmseg_hyp.ops.resizing import Resize, chunked_sum
+from mmseg_hyp.ops.resizing import ChunkIndex, Resize, chunked_sum
 
 
 def resized_cross_entropy(
@@ -30,20 +30,17 @@ def resized_cross_entropy(
     """
     hits = []
 
-    def cost(image: int, rows: slice, chunk: Tensor) -> Tensor:
-        truth = labels[image, rows].unsqueeze(0)
+    def cost(index: ChunkIndex, chunk: Tensor) -> Tensor:
+        truth, values = labels[index], chunk.detach()
         valid = truth != ignore_index
-        values = chunk.detach()
-        # Multiplying by the mask gives ignored pixels the index 0, which is safe to gather.
-        index = truth * valid
-        correct = values.gather(0, index) > values.scatter(0, index, -torch.inf).amax(0)
-        hits.append((correct & valid).count_nonzero())
-        return functional.cross_entropy(
-            chunk.unsqueeze(0), truth, ignore_index=ignore_index, reduction='sum'
-        )
+        # Multiplying by the mask gives ignored pixels the class 0, which is safe to gather.
+        classes = (truth * valid).unsqueeze(1)
+        best_rival = values.scatter(1, classes, -torch.inf).amax(1)
+        hits.append(((values.gather(1, classes).squeeze(1) > best_rival) & valid).count_nonzero())
+        return functional.cross_entropy(chunk, truth, ignore_index=ignore_index, reduction='sum')
 
-    def cost_with_groups(image: int, rows: slice, chunk: Tensor) -> Tensor:
-        truth, values = labels[image, rows].flatten(), chunk.flatten(1)
+    def cost_with_groups(index: ChunkIndex, chunk: Tensor) -> Tensor:
+        truth, values = labels[index].flatten(), chunk.transpose(0, 1).flatten(1)
         table = member_table(len(values), values.device, groups)
         allowed = values + table.index_select(1, table_columns(truth, table, ignore_index))
         best_allowed = allowed.detach().amax(0)

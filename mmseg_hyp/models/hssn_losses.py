@@ -16,7 +16,7 @@ from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.hierarchy.group_labels import GroupLabels, node_table, table_columns
 from mmseg_hyp.hierarchy.probabilities import parent_indices
 from mmseg_hyp.models.cross_entropy import resized_cross_entropy
-from mmseg_hyp.ops.resizing import Resize, chunked_sum
+from mmseg_hyp.ops.resizing import ChunkIndex, Resize, chunked_sum
 
 
 def tree_min_loss(
@@ -48,14 +48,14 @@ def tree_min_loss(
     targets = _level_labels(labels, hierarchy, ignore_index, groups)
     parent_tensors = parent_indices(hierarchy, logits.device)
 
-    def cost(image: int, rows: slice, chunk: Tensor) -> Tensor:
-        levels = chunk.flatten(1).split(list(hierarchy.sizes))
-        nodes = [level[image, rows].reshape(1, -1) for level in targets]
-        is_known = torch.cat(nodes) >= 0
+    def cost(index: ChunkIndex, chunk: Tensor) -> Tensor:
+        levels = chunk.flatten(2).split(list(hierarchy.sizes), 1)
+        nodes = [level[index].flatten(1).unsqueeze(1) for level in targets]
+        is_known = torch.cat(nodes, 1) >= 0
         nodes = [true_nodes.clamp_min(0) for true_nodes in nodes]
         # The sigmoid is monotonic, so minima and maxima can be taken on the logits.
         path_minima = [
-            level.gather(0, true_nodes) for level, true_nodes in zip(levels, nodes, strict=True)
+            level.gather(1, true_nodes) for level, true_nodes in zip(levels, nodes, strict=True)
         ]
         for level in reversed(range(len(parent_tensors))):
             path_minima[level] = torch.minimum(path_minima[level], path_minima[level + 1])
@@ -64,36 +64,53 @@ def tree_min_loss(
             levels[1:], hierarchy.parents, parent_tensors, strict=True
         ):
             subtree_maxima.append(
-                _MaxWithChildren.apply(logits_above, subtree_maxima[-1], parents, parent_tensor)
+                _max_with_children(logits_above, subtree_maxima[-1], parents, parent_tensor)
             )
 
         costs = []
         for maxima, minima, true_nodes in zip(subtree_maxima, path_minima, nodes, strict=True):
             # The cost is softplus(-logit) for the true node, and softplus(logit) for the others.
-            signed_logits = maxima.scatter(0, true_nodes, -minima)
-            node_costs = _Softplus.apply(signed_logits)
+            signed_logits = maxima.scatter(1, true_nodes, -minima)
+            node_costs = _softplus(signed_logits)
             if gamma:
                 node_costs = node_costs * (gamma * (signed_logits - node_costs)).exp()
-            costs.append(node_costs.sum(0) / len(maxima))
-        return (torch.stack(costs) * is_known).sum()
+            costs.append(node_costs.sum(1) / maxima.shape[1])
+        return (torch.stack(costs, 1) * is_known).sum()
 
     total = chunked_sum(cost, [logits.contiguous()], Resize(labels.shape[1:], align_corners))
     return total / (labels != ignore_index).count_nonzero().clamp_min(1)
 
 
-class _MaxWithChildren(torch.autograd.Function):
-    """Take the maximum of each node's logits and its children's. Ties share the gradient equally.
+def _has_slow_kernels(values: Tensor) -> bool:
+    return values.is_cpu and not torch.compiler.is_compiling()
 
-    This replaces ``scatter_reduce``, which works on one element at a time on a CPU.
+
+def _max_with_children(
+    nodes: Tensor, children: Tensor, parents: Sequence[int], parent_tensor: Tensor
+) -> Tensor:
+    """Take the maximum of each node's logits (N, nodes, pixels) and its children's.
+
+    Ties share the gradient equally.
     """
+    if _has_slow_kernels(nodes):
+        return _CpuMaxWithChildren.apply(nodes, children, parents, parent_tensor)
+    return nodes.scatter_reduce(1, parent_tensor[:, None].expand_as(children), children, 'amax')
+
+
+def _softplus(values: Tensor) -> Tensor:
+    return _CpuSoftplus.apply(values) if _has_slow_kernels(values) else functional.softplus(values)
+
+
+class _CpuMaxWithChildren(torch.autograd.Function):
+    """Replace ``scatter_reduce``, which works on one element at a time on a CPU."""
 
     @staticmethod
     def forward(
         ctx: Any, nodes: Tensor, children: Tensor, parents: Sequence[int], parent_tensor: Tensor
     ) -> Tensor:
         maxima = nodes.clone()
-        for child, parent in zip(children, parents, strict=True):
-            maxima[parent].clamp_min_(child)
+        for child, parent in zip(children.unbind(1), parents, strict=True):
+            maxima[:, parent].clamp_min_(child)
         ctx.save_for_backward(nodes, children, maxima, parent_tensor)
         return maxima
 
@@ -101,17 +118,17 @@ class _MaxWithChildren(torch.autograd.Function):
     def backward(ctx: Any, grads: Tensor) -> tuple[Tensor | None, ...]:
         nodes, children, maxima, parent_tensor = ctx.saved_tensors
         node_wins = nodes.clone().eq_(maxima)
-        child_wins = maxima.index_select(0, parent_tensor).eq_(children)
-        shares = grads / node_wins.index_add(0, parent_tensor, child_wins)
+        child_wins = maxima.index_select(1, parent_tensor).eq_(children)
+        shares = grads / node_wins.index_add(1, parent_tensor, child_wins)
         return (
             node_wins.mul_(shares),
-            child_wins.mul_(shares.index_select(0, parent_tensor)),
+            child_wins.mul_(shares.index_select(1, parent_tensor)),
             None,
             None,
         )
 
 
-class _Softplus(torch.autograd.Function):
+class _CpuSoftplus(torch.autograd.Function):
     """Compute log(1 + exp(x)) to within 1e-7, in a third of the time of torch's CPU softplus."""
 
     @staticmethod

@@ -10,14 +10,30 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import HierarchySource
 from mmseg_hyp.hierarchy.group_labels import GroupLabels, without_groups
 from mmseg_hyp.models import hssn_losses
-from mmseg_hyp.models.arguments import BatchFormat
+from mmseg_hyp.models.arguments import BatchFormat, ValueChecks
 from mmseg_hyp.models.cross_entropy import resized_cross_entropy
 
 #: This is the value in the code that was released with HSSN.
 _TREE_MIN_WEIGHT = 5.0
 
 
-class GroupCrossEntropy(nn.Module):
+class _Loss(nn.Module):
+    """The handling of arguments that the losses share."""
+
+    def __init__(self, batch_format: BatchFormat, align_corners: bool, validate_args: bool) -> None:
+        super().__init__()
+        self.format, self.align_corners = batch_format, align_corners
+        self.validate_args, self._value_checks = validate_args, ValueChecks()
+
+    def _as_images(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        check_now = self.validate_args and self._value_checks.are_due(logits)
+        logits, labels = self.format.as_images(logits, labels, self.align_corners, check_now)
+        if self.validate_args and not check_now:
+            self.format.assert_label_values(labels)
+        return logits, labels
+
+
+class GroupCrossEntropy(_Loss):
     """Cross-entropy for labels at any level: a group's probability is the sum over its classes.
 
     With class labels alone it equals ``torch.nn.CrossEntropyLoss`` on the resized logits, but it
@@ -30,7 +46,8 @@ class GroupCrossEntropy(nn.Module):
         group_labels: The group that each further label value stands for, as ``{19: 'vehicle'}``.
         ignore_index: The label of the pixels to ignore.
         align_corners: The argument of that name for resizing the logits to the labels.
-        validate_args: Whether to check the tensors' values, which waits for a GPU.
+        validate_args: Whether to check the tensors' values. On a GPU, only the first call waits for
+            the result. Later, a bad label fails an assertion on the device, as in torch's losses.
 
     Example:
         >>> tree = {'ground': ['road'], 'vehicle': ['truck', 'bus']}
@@ -49,17 +66,14 @@ class GroupCrossEntropy(nn.Module):
         align_corners: bool = False,
         validate_args: bool = True,
     ) -> None:
-        super().__init__()
-        self.format = BatchFormat.from_arguments(
+        batch_format = BatchFormat.from_arguments(
             hierarchy, classes, False, ignore_index, group_labels
         )
-        self.align_corners, self.validate_args = align_corners, validate_args
+        super().__init__(batch_format, align_corners, validate_args)
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Return the mean over the labelled pixels, for logits (N, K, ...) and labels (N, ...)."""
-        logits, labels = self.format.as_images(
-            logits, labels, self.align_corners, self.validate_args
-        )
+        logits, labels = self._as_images(logits, labels)
         ignore_index = self.format.ignore_index
         total, _ = resized_cross_entropy(
             logits, labels, ignore_index, self.align_corners, self.format.groups
@@ -67,7 +81,7 @@ class GroupCrossEntropy(nn.Module):
         return total / (labels != ignore_index).count_nonzero().clamp_min(1)
 
 
-class HSSNLoss(nn.Module):
+class HSSNLoss(_Loss):
     """The whole loss of HSSN: cross-entropy on every level, tree-min, and tree-triplet.
 
     The model needs one output for each node of the hierarchy: first the classes, and then each
@@ -84,7 +98,8 @@ class HSSNLoss(nn.Module):
         group_labels: The group that each further label value stands for, as ``{19: 'vehicle'}``.
         ignore_index: The label of the pixels to ignore.
         align_corners: The argument of that name for resizing the logits to the labels.
-        validate_args: Whether to check the tensors' values, which waits for a GPU.
+        validate_args: Whether to check the tensors' values. On a GPU, only the first call waits for
+            the result. Later, a bad label fails an assertion on the device, as in torch's losses.
 
     Attributes:
         hierarchy: The tree, with its leaves in label order.
@@ -109,10 +124,10 @@ class HSSNLoss(nn.Module):
         align_corners: bool = False,
         validate_args: bool = True,
     ) -> None:
-        super().__init__()
-        self.format = BatchFormat.from_arguments(
+        batch_format = BatchFormat.from_arguments(
             hierarchy, classes, True, ignore_index, group_labels
         )
+        super().__init__(batch_format, align_corners, validate_args)
         self.hierarchy = self.format.hierarchy
         self.num_outputs = sum(self.hierarchy.sizes)
         if len(self.hierarchy.levels) < 2:
@@ -121,7 +136,6 @@ class HSSNLoss(nn.Module):
             raise InputError('focal_gamma, triplet_weight and triplet_margin cannot be negative')
         self.focal_gamma = focal_gamma
         self.triplet_weight, self.triplet_margin = triplet_weight, triplet_margin
-        self.align_corners, self.validate_args = align_corners, validate_args
         self.triplet_roles: Tensor
         roles = hssn_losses.triplet_roles(self.hierarchy)
         self.register_buffer('triplet_roles', roles, persistent=False)
@@ -140,9 +154,7 @@ class HSSNLoss(nn.Module):
             progress: The share of the training that is done, from 0 to 1. The triplet term's
                 weight rises with it along a cosine.
         """
-        node_logits, label_maps = self.format.as_images(
-            logits, labels, self.align_corners, self.validate_args
-        )
+        node_logits, label_maps = self._as_images(logits, labels)
         groups, leaves = self.format.groups, node_logits[:, : self.hierarchy.sizes[0]]
         total, _ = resized_cross_entropy(
             leaves, label_maps, self.format.ignore_index, self.align_corners, groups

@@ -13,6 +13,7 @@ Bilinear interpolation is separable, so a chunk of output rows is computed in th
 Shapes: N images, C channels, h x w input pixels, H x W output pixels.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,19 +23,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-#: The number of values in a chunk: few enough for a CPU's cache, or enough to keep a GPU busy.
-_CPU_CHUNK = 1 << 20
-_GPU_CHUNK = 1 << 25
+from mmseg_hyp.ops.chunks import batch_chunks, chunk_length, slices
+from mmseg_hyp.ops.precision import without_autocast, without_tf32
 
-
-def chunk_length(values_each: int, device: torch.device) -> int:
-    """Return how many items fit in one chunk on ``device``, if each has ``values_each`` values."""
-    return max(1, (_CPU_CHUNK if device.type == 'cpu' else _GPU_CHUNK) // values_each)
-
-
-def slices(length: int, step: int) -> Iterator[slice]:
-    """Split ``range(length)`` into slices of ``step`` items. The last one can be shorter."""
-    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+#: The images and the output rows that a chunk holds. It indexes labels (N, H, W).
+ChunkIndex = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -47,9 +40,9 @@ class Resize:
         padding: The number of pixels to remove on the left, right, top and bottom.
     """
 
-    size: Sequence[int]
+    size: tuple[int, ...]
     align_corners: bool = False
-    padding: Sequence[int] = (0, 0, 0, 0)
+    padding: tuple[int, ...] = (0, 0, 0, 0)
 
     @property
     def result(self) -> tuple[int, int]:
@@ -57,24 +50,30 @@ class Resize:
         left, right, top, bottom = self.padding
         return self.size[0] - top - bottom, self.size[1] - left - right
 
+    def whole(self, values: Tensor) -> Tensor:
+        """Resize and crop ``values`` (N, C, h, w) at once."""
+        left, right, top, bottom = self.padding
+        values = functional.interpolate(values, self.size, None, 'bilinear', self.align_corners)
+        return values[..., top : self.size[0] - bottom, left : self.size[1] - right]
+
     def columns(self, values: Tensor) -> Tensor:
-        """Resize and crop only the width of ``values``, which has shape (1, C, rows, w)."""
+        """Resize and crop only the width of ``values``, which has shape (N, C, rows, w)."""
         if values.shape[3] != self.size[1]:
             size = (values.shape[2], self.size[1])
             values = functional.interpolate(values, size, None, 'bilinear', self.align_corners)
-        return values[..., self.padding[0] : self.size[1] - self.padding[1]]
+        left, right, _, _ = self.padding
+        return values[..., left : self.size[1] - right] if left or right else values
 
-    def rows(self, wanted: slice, height: int, like: Tensor) -> tuple[slice, Tensor | None]:
+    def rows(self, wanted: slice, height: int) -> tuple[slice, Tensor | None]:
         """Find the input rows and the interpolation weights for some output rows.
 
         Args:
             wanted: The output rows, counted after the padding is removed.
             height: The height of the input.
-            like: A tensor with the dtype and device that the weights should have.
 
         Returns:
-            The input rows, and the weights (output rows, input rows). The weights are ``None`` if
-            the height does not change.
+            The input rows, and float64 weights (output rows, input rows) on the CPU. The weights
+            are ``None`` if the height does not change.
         """
         start, stop = wanted.start + self.padding[2], wanted.stop + self.padding[2]
         if height == self.size[0]:
@@ -87,9 +86,9 @@ class Resize:
             shift = (scale - 1) / 2
         first = max(math.floor(start * scale + shift), 0)
         last = min(math.ceil((stop - 1) * scale + shift), height - 1)
-        centres = torch.arange(stop - start, dtype=like.dtype, device=like.device) * scale
+        centres = torch.arange(stop - start, dtype=torch.float64, device='cpu') * scale
         centres = (centres + (start * scale + shift - first)).clamp(0, last - first)
-        sources = torch.arange(last - first + 1, device=like.device)
+        sources = torch.arange(last - first + 1, device='cpu')
         # An input row's weight falls linearly from 1 to 0 over a distance of one row.
         weights = (1 - (centres.unsqueeze(1) - sources).abs()).clamp_min(0)
         return slice(first, last + 1), weights
@@ -121,7 +120,7 @@ class Resized:
         return (len(self.coarse), *size)
 
     def row_slices(self) -> Iterator[slice]:
-        """Split the output rows into chunks that fit in a cache."""
+        """Split the output rows into chunks of the size that suits the device."""
         channels, height, width = self.shape
         return slices(height, chunk_length(channels * width, self.coarse.device))
 
@@ -131,42 +130,69 @@ class Resized:
 
     def chunk(self, rows: slice) -> Tensor:
         """Compute the given output rows, (C, rows, W)."""
-        sources, weights = self.plan(rows)
-        return self._interpolate(self.coarse[:, sources], weights)
+        sources, weights = _plan(self.coarse, self.steps, rows)
+        with without_tf32():
+            return _interpolate(self.coarse[None, :, sources], self.steps, weights)[0]
 
-    def plan(self, rows: slice) -> tuple[slice, Tensor | None]:
-        """Trace output rows back through all steps.
 
-        Returns:
-            The rows of ``coarse`` that they depend on, and the interpolation weights (output rows,
-            input rows). The weights are ``None`` if no step changes the height.
-        """
-        like = self.coarse.new_empty(0, dtype=torch.promote_types(self.coarse.dtype, torch.float32))
-        input_heights = [self.coarse.shape[1]] + [step.result[0] for step in self.steps[:-1]]
-        weights = None
-        with torch.autocast(like.device.type, enabled=False):
-            for index in reversed(range(len(self.steps))):
-                rows, step_weights = self.steps[index].rows(rows, input_heights[index], like)
-                if step_weights is not None:
-                    weights = step_weights if weights is None else weights @ step_weights
-        return rows, weights
+def _computing_dtype(values: Tensor) -> torch.dtype:
+    return torch.promote_types(values.dtype, torch.float32)
 
-    def _interpolate(self, source_rows: Tensor, weights: Tensor | None) -> Tensor:
-        """Resize the input rows that :meth:`plan` selected, first in width and then in height."""
-        channels_last = self.coarse.stride(0) == 1
-        layout = torch.channels_last if channels_last else torch.contiguous_format
-        values = source_rows.unsqueeze(0).to(torch.promote_types(source_rows.dtype, torch.float32))
-        if self.steps:
-            values = values.contiguous(memory_format=layout)
-        with torch.autocast(source_rows.device.type, enabled=False):
-            for step in self.steps:
-                values = step.columns(values)
-            values = values.squeeze(0)
-            if weights is None:
-                return values
-            if channels_last:
-                return torch.tensordot(weights, values.movedim(0, 2), 1).movedim(2, 0)
-            return torch.bmm(weights.expand(len(values), -1, -1), values)
+
+def _plan(coarse: Tensor, steps: tuple[Resize, ...], rows: slice) -> tuple[slice, Tensor | None]:
+    """Trace output rows back through all steps.
+
+    Returns:
+        The rows of ``coarse`` that they depend on, and the interpolation weights (output rows,
+        input rows). The weights are ``None`` if no step changes the height.
+    """
+    # The chunks of a CPU are many and small, and those of a GPU few and large.
+    plan = _plan_for_cpu if coarse.is_cpu else _plan_for_gpu
+    dtype = _computing_dtype(coarse)
+    return plan(coarse.shape[-2], steps, rows.start, rows.stop, dtype, coarse.device)
+
+
+@torch.inference_mode(False)
+def _make_plan(
+    height: int,
+    steps: tuple[Resize, ...],
+    start: int,
+    stop: int,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> tuple[slice, Tensor | None]:
+    input_heights = [height] + [step.result[0] for step in steps[:-1]]
+    rows, weights = slice(start, stop), None
+    for index in reversed(range(len(steps))):
+        rows, step_weights = steps[index].rows(rows, input_heights[index])
+        if step_weights is not None:
+            weights = step_weights if weights is None else weights @ step_weights
+    return rows, None if weights is None else weights.to(dtype).to(device, non_blocking=True)
+
+
+_plan_for_cpu = functools.lru_cache(maxsize=512)(_make_plan)
+_plan_for_gpu = functools.lru_cache(maxsize=16)(_make_plan)
+
+
+def _interpolate(values: Tensor, steps: tuple[Resize, ...], weights: Tensor | None) -> Tensor:
+    """Resize the input rows (N, C, rows, w) of a plan, first in width and then in height."""
+    channels_last = values.stride(1) == 1
+    values = values.to(_computing_dtype(values))
+    if not steps:
+        return values
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    values = values.contiguous(memory_format=layout)
+    with without_autocast(values.device):
+        for step in steps:
+            values = step.columns(values)
+        if weights is None:
+            return values
+        if channels_last:
+            pixels = values.movedim(1, 3)
+            rows = torch.bmm(weights.expand(len(pixels), -1, -1), pixels.flatten(2))
+            return rows.unflatten(2, pixels.shape[2:]).movedim(3, 1)
+        planes = values.flatten(0, 1)
+        return torch.bmm(weights.expand(len(planes), -1, -1), planes).unflatten(0, values.shape[:2])
 
 
 def chunked_sum(cost: Callable[..., Tensor], maps: Sequence[Tensor], resize: Resize) -> Tensor:
@@ -176,16 +202,21 @@ def chunked_sum(cost: Callable[..., Tensor], maps: Sequence[Tensor], resize: Res
     resolution. The result can therefore be differentiated only once.
 
     Args:
-        cost: A function that is called as ``cost(image, rows, *chunks)``, with the image's index,
-            a slice of output rows, and those rows (C, rows, W) of each map. It returns a scalar,
-            and runs in float32 under mixed precision too.
+        cost: A function that is called as ``cost(index, *chunks)``, with a ``ChunkIndex`` and that
+            part (images, C, rows, W) of each map. It returns a scalar, and runs in float32 under
+            mixed precision too.
         maps: The maps to resize, each (N, C, h, w).
         resize: The resize to apply to every map.
 
     Returns:
-        The scalar sum of the cost over all images and chunks.
+        The scalar sum of the cost over all chunks.
     """
-    return _ChunkedSum.apply(cost, resize, torch.is_grad_enabled(), *maps)
+    if not torch.compiler.is_compiling():
+        return _ChunkedSum.apply(cost, resize, torch.is_grad_enabled(), *maps)
+    # A compiler fuses the resize with the cost, and decides itself what to store.
+    with without_autocast(maps[0].device):
+        resized = [resize.whole(coarse.to(_computing_dtype(coarse))) for coarse in maps]
+        return cost((slice(None), slice(None)), *resized)
 
 
 class _ChunkedSum(torch.autograd.Function):
@@ -195,28 +226,23 @@ class _ChunkedSum(torch.autograd.Function):
     def forward(
         ctx: Any, cost: Callable[..., Tensor], resize: Resize, training: bool, *maps: Tensor
     ) -> Tensor:
-        dtype = torch.promote_types(maps[0].dtype, torch.float32)
+        dtype, device = _computing_dtype(maps[0]), maps[0].device
+        (count, channels), (height, width) = maps[0].shape[:2], resize.result
         training = training and any(ctx.needs_input_grad)
         grads = [torch.zeros_like(coarse, dtype=dtype) for coarse in maps] if training else []
         costs = []
-        for image in range(len(maps[0])):
-            views = [Resized(coarse[image].detach(), (resize,)) for coarse in maps]
-            for rows in views[0].row_slices():
-                sources, weights = views[0].plan(rows)
-                inputs = [view.coarse[:, sources].to(dtype).requires_grad_() for view in views]
-                with (
-                    torch.set_grad_enabled(training),
-                    torch.autocast(maps[0].device.type, enabled=False),
-                ):
-                    chunks = [
-                        view._interpolate(source, weights)
-                        for view, source in zip(views, inputs, strict=True)
-                    ]
-                    value = cost(image, rows, *chunks)
-                    chunk_grads = torch.autograd.grad(value, inputs) if training else ()
-                for grad, chunk_grad in zip(grads, chunk_grads, strict=True):
-                    grad[image, :, sources] += chunk_grad
-                costs.append(value.detach())
+        for images, rows in batch_chunks(count, height, channels * width, device):
+            sources, weights = _plan(maps[0], (resize,), rows)
+            inputs = [coarse[images, :, sources].detach().to(dtype) for coarse in maps]
+            with torch.set_grad_enabled(training), without_autocast(device), without_tf32():
+                chunks = [
+                    _interpolate(source.requires_grad_(), (resize,), weights) for source in inputs
+                ]
+                value = cost((images, rows), *chunks)
+                chunk_grads = torch.autograd.grad(value, inputs) if training else ()
+            for grad, chunk_grad in zip(grads, chunk_grads, strict=True):
+                grad[images, :, sources].add_(chunk_grad)
+            costs.append(value.detach())
         ctx.save_for_backward(*grads)
         return torch.stack(costs).sum()
 

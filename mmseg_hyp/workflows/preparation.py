@@ -15,6 +15,10 @@ from mmseg_hyp.config.options import Options
 from mmseg_hyp.engine.datasets import build_datasets, check_datasets
 from mmseg_hyp.task import DataUse, Task, task_of
 
+#: How long a rank waits for another that checks files, draws or saves. NCCL's default of ten
+#: minutes is too short for a slow disk. A rank that fails does not use this up: torchrun ends all.
+_TIMEOUT_SECONDS = 6 * 3600
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -75,4 +79,5 @@ def _join_ranks(config: Config) -> None:
     if config.launcher != 'none' and not dist.is_distributed():
         environment = config.get('env_cfg', {})
         set_multi_processing(**environment.get('mp_cfg', {}), distributed=True)
-        dist.init_dist(config.launcher, **environment.get('dist_cfg', {}))
+        settings = {'timeout': _TIMEOUT_SECONDS, **environment.get('dist_cfg', {})}
+        dist.init_dist(config.launcher, **settings)

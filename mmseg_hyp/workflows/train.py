@@ -24,6 +24,7 @@ from mmseg_hyp.engine.recovery import RecoveryHook
 from mmseg_hyp.engine.runners import TrainRunner
 from mmseg_hyp.engine.watchdog import Watchdog
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.ops.precision import without_tf32
 from mmseg_hyp.task import DataUse, task_of
 from mmseg_hyp.utils.settings import model_of
 from mmseg_hyp.workflows.preparation import Preparation, prepare
@@ -143,7 +144,7 @@ def _run(runner: Runner, preparation: Preparation, options: Options) -> None:
             _shorten_validation(runner)
         loaders.append(runner.val_dataloader)
     try:
-        with watchdog:
+        with watchdog, without_tf32() if options.amp is False else nullcontext():
             runner.train()
     finally:
         # Left to the garbage collector, each worker would be waited for in vain, for five seconds.

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.ops.precision import without_autocast
 from mmseg_hyp.rbc.bins import checked_edges
 from mmseg_hyp.rbc.decoding import check_decoding
 from mmseg_hyp.rbc.distributions import NORMALISATIONS, check_normalisation
@@ -80,7 +81,7 @@ class HorizonHead(nn.Module):
         last = features[-1]
         if not isinstance(last, Tensor):  # a ViT returns the feature map and its class token
             last = last[0]
-        with torch.autocast(last.device.type, enabled=False):
+        with without_autocast(last.device):
             cells = functional.adaptive_avg_pool2d(last.float(), self.grid)
             return self.linear(cells.flatten(1)).unflatten(1, (len(PARAMETERS), -1))
 

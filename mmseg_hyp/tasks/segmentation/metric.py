@@ -1,16 +1,21 @@
 """The registered metric for the accuracy and calibration of a segmentation model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine.logging import print_log
 from mmseg.registry import METRICS
 from PIL import Image
+from torch import Tensor
 
 from mmseg_hyp.engine.streaming_metric import StreamingMetric
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.counts import Counts
+from mmseg_hyp.evaluation.chunks import Logits
+from mmseg_hyp.evaluation.counts import Counts, count_image
 from mmseg_hyp.evaluation.protocols import check_protocol
 from mmseg_hyp.evaluation.scores import (
     flat_metrics,
@@ -22,9 +27,20 @@ from mmseg_hyp.evaluation.statistics import check_bins
 from mmseg_hyp.evaluation.thumbnails import Thumbnail, make_thumbnails
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
 from mmseg_hyp.hierarchy.group_labels import groups_in
+from mmseg_hyp.ops.chunks import chunk_length
 from mmseg_hyp.tasks.segmentation.samples import get_labels, get_logits, get_prediction
 from mmseg_hyp.utils.files import output_name
 from mmseg_hyp.utils.tables import class_table
+
+
+@dataclass
+class _PendingImage:
+    """An image whose counts are still on the device, with what its thumbnails would need."""
+
+    path: str
+    file: str
+    vector: Tensor
+    prediction: tuple[Logits, Tensor] | None = None
 
 
 @METRICS.register_module()
@@ -32,7 +48,8 @@ class HierarchyMetric(StreamingMetric):
     """Compute mIoU, mAcc, aAcc, ECE, cwECE and cwECE_top1 on every level of a class hierarchy.
 
     The metric works with any model whose samples carry ``seg_logits`` and ``gt_sem_seg``. The
-    scores are in percent, and their keys look like ``L0/mIoU``.
+    scores are in percent, and their keys look like ``L0/mIoU``. Counts stay on a GPU until the end
+    of the dataset, or until the images that wait there fill a chunk.
 
     Args:
         hierarchy: A preset, a YAML file or a mapping. Its leaves are matched by name with the
@@ -78,6 +95,8 @@ class HierarchyMetric(StreamingMetric):
         self.backoff, self.output_dir = backoff, output_dir
         self.why_no_calibration: str | None = None
         self.levels: dict[str, dict[str, Any]] = {}
+        self._pending: list[_PendingImage] = []
+        self._pending_values = 0
 
     @property
     def dataset_meta(self) -> dict[str, Any] | None:
@@ -96,25 +115,48 @@ class HierarchyMetric(StreamingMetric):
             if self.output_dir is not None:
                 name = output_name(sample['img_path'], self.dataset_meta)
                 _save_prediction(sample, self.output_dir / name)
-            try:
-                self._add(sample)
-            except InputError as error:
-                file = sample.get('seg_map_path') or sample.get('img_path', 'unnamed sample')
-                raise InputError(f'{file}: {error}') from None
+            file = sample.get('seg_map_path') or sample.get('img_path', 'unnamed sample')
+            with _naming(file):
+                self._count(sample, file)
+            vector = self._pending[-1].vector
+            if vector.is_cpu or self._pending_values > chunk_length(1, vector.device):
+                self._add_pending()
 
-    def _add(self, sample: Mapping[str, Any]) -> None:
+    def _count(self, sample: Mapping[str, Any], file: str) -> None:
         labels, logits = get_labels(sample), get_logits(sample, self.hierarchy)
         groups = groups_in(self.dataset_meta)
-        counts = Counts.of(logits, labels, self.bins, self.ignore_index, groups, self.backoff)
+        vector = count_image(logits, labels, self.bins, self.ignore_index, groups, self.backoff)
+        image = _PendingImage(str(sample.get('img_path', '')), file, vector)
+        self._pending_values += len(vector)
+        if self.keep_worst:
+            image.prediction = logits, labels
+            self._pending_values += logits.values.coarse.numel() + labels.numel()
+        self._pending.append(image)
+
+    def _add_pending(self) -> None:
+        """Bring the pending images' counts to the host, all at once."""
+        images, self._pending, self._pending_values = self._pending, [], 0
+        vectors = torch.stack([image.vector for image in images]).cpu().numpy() if images else ()
+        for image, vector in zip(images, vectors, strict=True):
+            with _naming(image.file):
+                self._add(image, Counts.read(vector, self.hierarchy, self.bins, self.ignore_index))
+
+    def _add(self, image: _PendingImage, counts: Counts) -> None:
         finest = labelled_levels(counts.statistics, self.hierarchy)[0]
         confusion = counts.statistics[finest].confusion
 
         def thumbnails() -> dict[int, Thumbnail]:
-            levels = make_thumbnails(logits, labels, self.ignore_index, groups)
+            assert image.prediction is not None
+            groups = groups_in(self.dataset_meta)
+            levels = make_thumbnails(*image.prediction, self.ignore_index, groups)
             return dict(enumerate(levels[finest:], finest))
 
         accuracy = float(100 * confusion.trace() / confusion.sum()) if confusion.any() else None
-        self.add_image(str(sample.get('img_path', '')), counts, accuracy, thumbnails)
+        self.add_image(image.path, counts, accuracy, thumbnails)
+
+    def evaluate(self, size: int) -> dict[str, float]:
+        self._add_pending()
+        return super().evaluate(size)
 
     def compute(self, total: Counts) -> dict[str, float]:
         """Log the per-class tables, and return the scores."""
@@ -132,6 +174,15 @@ class HierarchyMetric(StreamingMetric):
         groups = groups_in(self.dataset_meta)
         levels = score_levels(counts.statistics, self.hierarchy, unlabelled, self.protocol, groups)
         return without_calibration(levels) if self.why_no_calibration else levels
+
+
+@contextmanager
+def _naming(file: str) -> Iterator[None]:
+    """Put a file's name before the message of an ``InputError``."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f'{file}: {error}') from None
 
 
 def _save_prediction(sample: Mapping[str, Any], path: Path) -> None:

@@ -18,17 +18,17 @@ def to_distribution(scores: Tensor, offsets: Tensor, normalisation: str) -> tupl
     """Convert the raw outputs of the head to a distribution.
 
     Args:
-        scores: The logits of the bins, of shape (K, ...).
-        offsets: The raw offsets, of shape (K, ...).
+        scores: The logits of the bins, of shape (..., K, H, W).
+        offsets: The raw offsets, of the same shape.
         normalisation: ``'softplus'`` or ``'softmax'``.
 
     Returns:
-        The probabilities and their positions, each of shape (..., K). Positions are measured in
-        bins, and that of bin k lies between k and k + 1.
+        The probabilities and their positions, each of shape (..., H, W, K). Positions are
+        measured in bins, and that of bin k lies between k and k + 1.
     """
-    centres = torch.arange(len(scores), device=scores.device) + 0.5
-    shifts = torch.nn.functional.hardtanh(offsets.movedim(0, -1).tanh(), -2 / 3, 2 / 3)
-    probs = rbc.normalise(scores.movedim(0, -1), normalisation, validate_args=False)
+    centres = torch.arange(scores.shape[-3], device=scores.device) + 0.5
+    shifts = torch.nn.functional.hardtanh(offsets.movedim(-3, -1).tanh(), -2 / 3, 2 / 3)
+    probs = rbc.normalise(scores.movedim(-3, -1), normalisation, validate_args=False)
     return probs, centres.add(shifts, alpha=0.75)
 
 

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.ops.resizing import Resize, Resized, chunked_sum
+from mmseg_hyp.ops.precision import without_autocast
+from mmseg_hyp.ops.resizing import ChunkIndex, Resize, Resized, chunked_sum
 from mmseg_hyp.rbc.distributions import (
     NORMALISATIONS,
     at_least_float32,
@@ -111,17 +112,17 @@ class DisparityHead(nn.Module):
         has_point_target = self.neighbourhood == 1 and not self.squared
         target = () if has_point_target else neighbourhood_target(truth, self.neighbourhood)
 
-        def chunk_loss(image: int, rows: slice, scores: Tensor, offsets: Tensor) -> Tensor:
+        def chunk_loss(index: ChunkIndex, scores: Tensor, offsets: Tensor) -> Tensor:
             probs, positions = to_distribution(scores, offsets, self.normalisation)
             if has_point_target:
                 distances = rbc.point_wasserstein(
-                    probs, positions, truth[image, rows], self.hinge, validate_args=False
+                    probs, positions, truth[index], self.hinge, validate_args=False
                 )
                 return distances.sum()
-            values, weights = (part[image, rows] for part in target)
+            values, weights = (part[index] for part in target)
             probs = rbc.apply_hinge(probs, self.hinge, validate_args=False)
             distances = cdf_distance(probs, positions, values, weights, self.squared)
-            return (distances * valid[image, rows]).sum()
+            return (distances * valid[index]).sum()
 
         scale = self.bin_width / valid.count_nonzero().clamp_min(1)
         losses = {}
@@ -148,7 +149,7 @@ class DisparityHead(nn.Module):
     def _resize_to_bins(self, output: Output) -> list[Tensor]:
         """Interpolate an output along its depth to (N, K, h, w), in channels-last layout."""
         scores = output[0]
-        with torch.autocast(scores.device.type, enabled=False):
+        with without_autocast(scores.device):
             identity = torch.eye(
                 scores.shape[1], dtype=scores.dtype, device=scores.device
             ).unsqueeze(0)

@@ -7,11 +7,11 @@ convolution is linear, so each of its 3 x 3 taps along d and x can be applied to
 maps once. Every output is then a sum of 18 columns of those maps, or fewer near a border.
 """
 
-import functools
-
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from mmseg_hyp.ops.constants import cached_constant
 
 _TAPS = 9
 
@@ -46,8 +46,7 @@ def convolve_volume(left: Tensor, right: Tensor, weight: Tensor, shifts: int) ->
     return volume.contiguous(memory_format=torch.channels_last_3d)
 
 
-@functools.lru_cache(maxsize=8)
-@torch.inference_mode(False)
+@cached_constant
 def _column_indices(shifts: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """List the columns that the output at each shift d and column x is the sum of.
 
