@@ -14,6 +14,7 @@ for _module in (
     'tasks.segmentation.datasets.augmentation',
     'tasks.segmentation.datasets.catalogue',
     'tasks.segmentation.datasets.folder',
+    'tasks.segmentation.datasets.merged',
     'tasks.segmentation.datasets.wilddash',
     'engine.batching',
     'engine.checkpoint_guard',

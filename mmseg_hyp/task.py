@@ -59,11 +59,13 @@ class DataUse:
             they are domains to score.
         checkpoint: The model that is scored or resumed, or one that a new training follows.
         is_new_model: Whether the data, and not ``checkpoint``, decides what the model is.
+        runs_metrics: Whether the config's evaluator scores the datasets that are not trained on.
     """
 
     is_training: bool = False
     checkpoint: dict[str, Any] | None = None
     is_new_model: bool = False
+    runs_metrics: bool = True
 
 
 @dataclass(frozen=True)

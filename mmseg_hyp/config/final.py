@@ -98,6 +98,13 @@ def _dataset_class(settings: Mapping[str, Any]) -> Any:
 def _set_data_root(config: Config, options: Options) -> None:
     """Point every dataset that reads files to one folder."""
     phase_in_use = {'train': 'train', 'calibrate': 'val'}.get(options.command, 'test')
+    in_use = datasets_of(config, phase_in_use)
+    roots = {str(dataset['data_root']) for dataset in in_use if dataset.get('data_root')}
+    if len(roots) > 1:
+        raise InputError(
+            f'{config.filename} joins the folders {", ".join(sorted(roots))}, and --data-root '
+            'would make them all the same: name each folder in the config'
+        )
     for phase in ('train', 'val', 'test'):
         for dataset in datasets_of(config, phase):
             if not getattr(_dataset_class(dataset), 'is_generated', False):

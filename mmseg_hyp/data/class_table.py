@@ -31,7 +31,7 @@ class ClassTable:
     """The class of each id.
 
     Attributes:
-        names: Each id's class, or '' if it is ignored.
+        names: Each id's class or group, or '' if it is ignored.
         colours: The id of each colour, for masks that are pictures.
         colours_are_stated: Whether a file gives the colours. Otherwise they are Pascal VOC's.
     """

@@ -14,6 +14,7 @@ import numpy as np
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import name_key
+from mmseg_hyp.hierarchy.group_labels import GroupLabels
 
 IGNORED = 255
 #: In a look-up table, this value marks the ids that the dataset does not have.
@@ -35,16 +36,18 @@ class LabelTable:
         protocol: The column to use, ``'standard'`` or ``'paper'``.
         classes: The names of the model's classes, in the order of their indices.
         custom_rows: Pairs of an id and a class name, for a table that the user supplies.
+        groups: The names among those rows that stand for groups, with their label values.
     """
 
     name: str
     protocol: str
     classes: tuple[str, ...]
     custom_rows: tuple[tuple[int, str], ...] = ()
+    groups: GroupLabels = ()
 
     @property
     def by_id(self) -> dict[int, int]:
-        """The class index, or ``IGNORED``, of each id."""
+        """The class index, the value of a group, or ``IGNORED``, for each id."""
         return _class_indices(self)[0]
 
     @property
@@ -101,6 +104,7 @@ def _class_indices(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
     indices = {name: index for index, name in enumerate(table.classes)}
     if table.custom_rows:
         by_key = {name_key(name): index for name, index in indices.items()}
+        by_key.update({name_key(group.name): group.value for group in table.groups})
         rows = table.custom_rows
         return {value: by_key.get(name_key(name), IGNORED) for value, name in rows}, indices
     by_id, by_name = {}, {}

@@ -20,7 +20,8 @@ class Survey:
         layout: The layout that was recognised, or '' if none was.
         split: The split that was read.
         images: The number of usable images.
-        pixels: The pixels of each class, and of ``'ignored'``.
+        pixels: The pixels of each class, of each group label as ``'NAME (group)'``, and of
+            ``'ignored'``.
         problems: Every problem, and every file that is left out.
         notes: What was decided on the user's behalf.
     """
@@ -59,6 +60,8 @@ def survey(
 
     counts = findings.pixels.tolist()
     pixels = dict(zip(classes, counts, strict=False))
+    for group in dataset.table.groups if layout else ():
+        pixels[f'{group.name} (group)'] = counts[group.value]
     pixels['(ignored)' if 'ignored' in pixels else 'ignored'] = counts[IGNORED]
     problems = findings.problems + convention_problems([findings]) + findings.warnings
     notes = list(dataset.notes) if layout else []

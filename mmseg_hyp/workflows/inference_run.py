@@ -37,7 +37,8 @@ class InferenceRun(TrainedModel):
     def __init__(self, options: Options) -> None:
         source = load_config(options.config, options.cfg_options)
         self.checkpoint = read_checkpoint(options.checkpoint)
-        self._preparation = prepare(source, options, DataUse(checkpoint=self.checkpoint))
+        use = DataUse(checkpoint=self.checkpoint, runs_metrics=False)
+        self._preparation = prepare(source, options, use)
         self.name, self.dataset = next(iter(self._preparation.datasets.items()))
         self._names_domain = bool(options.domains)
 

@@ -14,6 +14,7 @@ from mmseg_hyp.data.label_tables import LabelTable
 from mmseg_hyp.data.labels import IdLabel
 from mmseg_hyp.data.layouts import REPEATED, UNSUPPORTED, Listing
 from mmseg_hyp.data.masks import MaskLabel
+from mmseg_hyp.hierarchy import Hierarchy
 
 #: The names that each split goes by.
 SPLIT_NAMES = {
@@ -63,11 +64,11 @@ class FolderFormat(abc.ABC):
     def list_source(self, source: Any) -> Listing:
         """List the files of one of ``sources``."""
 
-    def class_table(self, known_classes: Sequence[str] | None) -> ClassTable | None:
-        """The classes that the folder's own files name, if they name any.
+    def class_table(self, tree: Hierarchy | None) -> ClassTable | None:
+        """The labels that the folder's own files name, if they name any.
 
         Args:
-            known_classes: The classes of the hierarchy, if there is one.
+            tree: The hierarchy, if there is one.
         """
         path = Path(self.root, 'labelmap.txt')
         return read_labelmap(path) if path.is_file() else None

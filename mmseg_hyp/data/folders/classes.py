@@ -15,11 +15,13 @@ from mmseg_hyp.data.class_table import (
     voc_colours,
 )
 from mmseg_hyp.data.folders.base import FolderFormat
+from mmseg_hyp.data.folders.groups import contradictions, groups_among, namesakes, node_keys
 from mmseg_hyp.data.folders.history import TrainingRecord, fixed_ids
 from mmseg_hyp.data.folders.voc import VOCFolder
 from mmseg_hyp.data.label_tables import MAX_CLASSES
-from mmseg_hyp.errors import InputError
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource, name_key
+from mmseg_hyp.hierarchy.group_labels import GroupLabels
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,13 @@ class TrainedClasses:
         hierarchy: The tree, with its leaves in the order of the model's outputs.
         record: The training folder, if it was a user's own.
         notes: What was decided on the user's behalf in choosing these classes.
+        title: What an error calls the model.
     """
 
     hierarchy: Hierarchy
     record: TrainingRecord | None = None
     notes: Sequence[str] = ()
+    title: str = 'the model'
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ class FolderClasses:
     Attributes:
         hierarchy: The tree, with its leaves in the order of the class indices.
         source: The preset or file of the tree, or ``None`` if it was made from the data.
-        table: The class of each id.
+        table: The class or group of each id.
+        groups: The names in that table that stand for groups.
         listed_order: The classes in the order of the hierarchy's file.
         notes: What was decided on the user's behalf.
     """
@@ -52,6 +57,7 @@ class FolderClasses:
     hierarchy: Hierarchy
     source: HierarchySource | None
     table: ClassTable
+    groups: GroupLabels
     listed_order: Sequence[str]
     notes: Sequence[str]
 
@@ -91,7 +97,7 @@ def resolve_classes(
 
     # Shapes name their classes, and a model's other classes may be absent from them.
     expected = tree if data.has_shapes else known
-    table = data.class_table(expected.classes if expected else None)
+    table = data.class_table(expected)
     csv_path = None if data.has_shapes else find_file(folders, 'class_ids.csv')
     if csv_path:
         table = dataclasses.replace(table or ClassTable({}), names=read_class_csv(csv_path).names)
@@ -102,7 +108,7 @@ def resolve_classes(
         record = model.record if model else None
         if earlier_training and earlier_training.is_of(root):
             record = earlier_training
-        names = fixed_ids(root, tree.classes if tree else None, bool(own_source), record, notes)
+        names = fixed_ids(root, tree, bool(own_source), record, notes)
         table = ClassTable(names)
     if isinstance(data, VOCFolder) and not table.colours:
         table = dataclasses.replace(table, colours=voc_colours())
@@ -115,23 +121,37 @@ def resolve_classes(
                 'write that file, with lines such as "vehicle: [car, bus]"'
             )
     listed_order = tree.classes if tree else table.classes
+    # The background of shapes is no name that a labeller chose, so it does not tell their level.
+    chosen = [name for name in table.classes if not data.has_shapes or name_key(name) != BACKGROUND]
     if tree:
         _require_among(table.classes, tree, f'the hierarchy of {root}', 'Add them to it')
         tree = tree if is_export else _in_order(tree, table.classes)
     if model:
         advice = f'Rename them in {root}, or ignore their ids by blank names in class_ids.csv'
         if not selects_classes:
-            _require_among(table.classes, model.hierarchy, 'the model', advice)
+            _require_among(table.classes, model.hierarchy, model.title, advice)
         if tree and _keys(tree.classes) == _keys(model.hierarchy.classes):
             tree = tree.for_classes(model.hierarchy.classes)
         else:
+            if tree and (disputed := contradictions(chosen, tree, model.hierarchy)):
+                raise InputError(
+                    f'the hierarchy of {root} has {abbreviate(disputed)}, but that of the model '
+                    'does not, so the group labels would be misread. Give the folder a hierarchy '
+                    "of exactly the model's classes, or regroup it as the model is"
+                )
             tree, source = model.hierarchy, None
     assert tree is not None
     if not 2 <= len(tree.classes) <= MAX_CLASSES:
         raise InputError(
             f'a folder has 2 to {MAX_CLASSES} classes, but {root} has {len(tree.classes)}'
         )
-    return FolderClasses(tree, source, table, listed_order, notes)
+    groups = groups_among(chosen, tree)
+    if groups and (shared := namesakes(chosen, tree)):
+        notes.append(
+            f'These labels of {root} are read as classes, although groups have the same names: '
+            f'{", ".join(shared)}. To label such a group, rename it in the hierarchy'
+        )
+    return FolderClasses(tree, source, table, groups, listed_order, notes)
 
 
 def _keys(names: Sequence[str]) -> set[str]:
@@ -178,17 +198,21 @@ def _from_groups(classes: Sequence[str], groups: Mapping[str, str]) -> Hierarchy
 
 
 def _require_among(names: Sequence[str], tree: Hierarchy, owner: str, advice: str) -> None:
-    spare = [name for name in tree.classes if name_key(name) not in _keys(names)]
+    """Require each name to be a class or a group of the tree."""
+    used, known = _keys(names), node_keys(tree)
+    spare = [name for level in tree.levels for name in level if name_key(name) not in used]
     unknown = []
     for name in names:
-        if name_key(name) not in _keys(tree.classes):
+        if name_key(name) not in known:
             close = difflib.get_close_matches(name, spare, n=1)
             unknown.append(f'{name!r} (did you mean {close[0]!r}?)' if close else repr(name))
     if unknown:
         raise InputError(f'{owner} lacks the classes {", ".join(unknown)}. {advice}')
 
 
-def _in_order(tree: Hierarchy, first: Sequence[str]) -> Hierarchy:
+def _in_order(tree: Hierarchy, names: Sequence[str]) -> Hierarchy:
     """Order a tree's leaves by their ids. Those that have none come last."""
+    groups = _keys([group.name for group in groups_among(names, tree)])
+    first = [name for name in names if name_key(name) not in groups]
     others = [name for name in tree.classes if name_key(name) not in _keys(first)]
     return tree.for_classes([*first, *others])

@@ -20,7 +20,7 @@ from mmseg_hyp.data.label_tables import LabelTable
 from mmseg_hyp.data.labels import LabelReport
 from mmseg_hyp.data.layouts import ABSENT, Listing
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.hierarchy import name_key
+from mmseg_hyp.hierarchy import Hierarchy, name_key
 from mmseg_hyp.utils.reading import check_size, reading
 
 #: The files of COCO's other tasks, which exporters write beside the instances.
@@ -250,7 +250,7 @@ class CocoFolder(FolderFormat):
     def _documents(self) -> list[_Document]:
         return [_read_document(path) for paths in self.sources.values() for path in paths]
 
-    def class_table(self, known_classes: Sequence[str] | None) -> ClassTable:
+    def class_table(self, tree: Hierarchy | None) -> ClassTable:
         """Categories that nothing uses, such as the parent that Roboflow adds, are no classes."""
         frames = (frame for document in self._documents for frame in document.frames.values())
         used = {name for frame in frames for name, _ in frame.shapes}

@@ -18,6 +18,7 @@ from typing import Any
 
 import platformdirs
 
+from mmseg_hyp.data.folders.groups import node_keys
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, name_key
 from mmseg_hyp.utils.files import file_digest, write_text
@@ -29,7 +30,7 @@ class TrainingRecord:
 
     Attributes:
         root: Its absolute path.
-        class_ids: Each id with its class. It is empty for a folder of drawn shapes.
+        class_ids: Each id with its class or group. It is empty for a folder of drawn shapes.
         listed_order: The classes in the order of its hierarchy file.
         samples: A few images, each with its label and the digests of both. Their paths are below
             ``root``. They tell the folder again after it was moved or copied.
@@ -107,7 +108,7 @@ def _state_file(root: Path) -> Path:
 
 def fixed_ids(
     root: Path,
-    listed: Sequence[str] | None,
+    tree: Hierarchy | None,
     listed_by_folder: bool,
     record: TrainingRecord | None,
     notes: list[str],
@@ -116,7 +117,7 @@ def fixed_ids(
 
     Args:
         root: The folder.
-        listed: The classes in the order of the hierarchy, if there is one.
+        tree: The hierarchy, with its classes in the order of its file, if there is one.
         listed_by_folder: Whether that hierarchy is the folder's own.
         record: The training folder of the model that is to be used, if any.
         notes: Receives what the user should know.
@@ -125,18 +126,18 @@ def fixed_ids(
         record = None
     same_folder = record if record and record.is_of(root) else TrainingRecord.recall(root)
     if same_folder and same_folder.class_ids:
-        return _continued(root, dict(map(tuple, same_folder.class_ids)), listed, notes)
+        return _continued(root, same_folder, tree, notes)
     if record and not listed_by_folder:
         return dict(map(tuple, record.class_ids))
-    if listed is None:
+    if tree is None:
         raise FileNotFoundError(
             f'nothing names the classes of {root}: write hierarchy.yaml there, with lines such as '
             '"vehicle: [car, bus]" in the order of the ids, or class_ids.csv, with lines such as '
             '"3,car". Or give --hierarchy'
         )
-    by_order = dict(enumerate(listed))
+    by_order = dict(enumerate(tree.classes))
     if record and not _agree(by_order, trained := dict(map(tuple, record.class_ids))):
-        if record.is_incomplete or _is_copy_of_training_tree(listed, record):
+        if record.is_incomplete or _is_copy_of_training_tree(tree.classes, record):
             raise InputError(
                 f'the ids in {root} are ambiguous: by the order of its hierarchy they mean '
                 f'{_describe(by_order)}, but in training they meant {_describe(trained)}. Write '
@@ -147,17 +148,21 @@ def fixed_ids(
 
 
 def _continued(
-    root: Path, trained: dict[int, str], listed: Sequence[str] | None, notes: list[str]
+    root: Path, record: TrainingRecord, tree: Hierarchy | None, notes: list[str]
 ) -> dict[int, str]:
     """Keep the ids of an earlier training, whatever has been done to the hierarchy since."""
-    if listed is None:
+    trained: dict[int, str] = dict(map(tuple, record.class_ids))
+    if tree is None:
         return trained
+    listed = tree.classes
     by_order = dict(enumerate(listed))
     old_keys = {name_key(name) for name in trained.values() if name}
     added = [name for name in listed if name_key(name) not in old_keys]
-    if len(listed) - len(added) < len(old_keys):  # classes were renamed or removed
+    if not old_keys <= node_keys(tree):  # classes or groups were renamed or removed
         kept = {value: name for value, name in by_order.items() if name not in added}
-        if _agree(kept, trained):
+        # The order of the classes cannot give an id its group back.
+        had_groups = not old_keys <= set(map(name_key, record.listed_order or trained.values()))
+        if _agree(kept, trained) and not had_groups:
             return by_order
         raise InputError(
             f'the hierarchy of {root} has both other names and another order than in training, '

@@ -1,11 +1,13 @@
 """LabelMe: a JSON file of shapes for each image."""
 
 import base64
+import functools
 import io
 import json
 import math
 import posixpath
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any, ClassVar, Self
@@ -13,7 +15,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmseg_hyp.data.class_table import ClassTable
+from mmseg_hyp.data.class_table import OPTIONAL_NAMES, ClassTable
 from mmseg_hyp.data.directories import IMAGE_EXTENSIONS, Directories, NamedFiles
 from mmseg_hyp.data.folders.base import (
     OUTSIDE_SPLITS,
@@ -22,12 +24,13 @@ from mmseg_hyp.data.folders.base import (
     files_outside,
     split_folders,
 )
+from mmseg_hyp.data.folders.groups import groups_among, node_keys
 from mmseg_hyp.data.folders.shapes import ShapeLabel
 from mmseg_hyp.data.label_tables import LabelTable
 from mmseg_hyp.data.labels import LabelReport
 from mmseg_hyp.data.layouts import REPEATED, UNSUPPORTED, Listing
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.hierarchy import name_key
+from mmseg_hyp.hierarchy import Hierarchy, name_key
 from mmseg_hyp.utils.reading import check_size, reading
 
 #: The sizes, in pixels, at which LabelMe's own converter draws lines and points.
@@ -140,20 +143,38 @@ class LabelMeFolder(FolderFormat):
             unused[OUTSIDE_SPLITS] = [path for path in outside if not self.describes_data(path)]
         return Listing(images.paths, paths, unused)
 
-    def class_table(self, known_classes: Sequence[str] | None) -> ClassTable:
-        """With a hierarchy, no file is read here: the check finds the names that it lacks."""
-        if known_classes is not None:
-            return ClassTable(dict(enumerate(known_classes)))
+    def class_table(self, tree: Hierarchy | None) -> ClassTable:
+        """With a hierarchy, a bad file or an unknown name is left for the check to report."""
+        if tree is None:
+            return ClassTable(dict(enumerate(self._shape_names())))
+        if len(tree.levels) > 1:
+            known = (node_keys(tree) - OPTIONAL_NAMES) | set(map(name_key, tree.classes))
+            names = self._shape_names(skips_bad_files=True)
+            names = [name for name in names if name_key(name) in known]
+            if groups_among(names, tree):
+                return ClassTable(dict(enumerate(names)))
+        return ClassTable(dict(enumerate(tree.classes)))
+
+    def _shape_names(self, skips_bad_files: bool = False) -> list[str]:
+        """Each name that a shape has, in alphabetical order."""
         names: dict[str, str] = {}
         for listing in map(self.stored, self.sources):
             for path in (Path(listing.labels[name]) for name in listing.paired):
-                with reading(path):
-                    for shape in json.loads(path.read_bytes())['shapes']:
-                        names.setdefault(name_key(shape['label']), ' '.join(shape['label'].split()))
-        return ClassTable(dict(enumerate(names[key] for key in sorted(names))))
+                with suppress(InputError) if skips_bad_files else nullcontext(), reading(path):
+                    status = path.stat()
+                    for name in _names_in(path, status.st_size, status.st_ctime_ns):
+                        names.setdefault(name_key(name), name)
+        return [names[key] for key in sorted(names)]
 
     def label(self, name: str, path: str, table: LabelTable, classes: ClassTable) -> LabelMeLabel:
         return LabelMeLabel(Path(path), table, classes)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _names_in(path: Path, size: int, changed: int) -> tuple[str, ...]:
+    """The size and the time keep the cache from serving a file that has changed."""
+    shapes = json.loads(path.read_bytes())['shapes']
+    return tuple(dict.fromkeys(' '.join(shape['label'].split()) for shape in shapes))
 
 
 def _holds_shapes(folder: str, files: Sequence[str]) -> bool:

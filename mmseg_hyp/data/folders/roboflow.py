@@ -1,6 +1,5 @@
 """Roboflow's semantic masks: ``NAME.jpg`` beside ``NAME_mask.png`` and ``_classes.csv``."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +8,7 @@ from mmseg_hyp.data.directories import IMAGE_EXTENSIONS, MASK_EXTENSIONS, Direct
 from mmseg_hyp.data.folders.base import UNSPLIT, FolderFormat, split_folders
 from mmseg_hyp.data.layouts import REPEATED, UNSUPPORTED, Listing
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.hierarchy import Hierarchy
 
 _CLASSES = '_classes.csv'
 
@@ -33,7 +33,7 @@ class RoboflowFolder(FolderFormat):
         unused = {REPEATED: images.repeats + masks.repeats, UNSUPPORTED: others}
         return Listing(images.paths, masks.paths, unused)
 
-    def class_table(self, known_classes: Sequence[str] | None) -> ClassTable:
+    def class_table(self, tree: Hierarchy | None) -> ClassTable:
         paths = [Path(folder, _CLASSES) for folder in (self.root, *self.sources.values())]
         names: dict[int, str] = {}
         for path in filter(Path.is_file, paths):

@@ -1,7 +1,6 @@
 """Pascal VOC's folders, which CVAT's mask exports and ``labelme2voc`` share."""
 
 import re
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -97,18 +96,18 @@ class VOCFolder(FolderFormat):
         absent = list(names - images.keys() - labels.keys())
         return Listing(images, labels, {**whole.unused, ABSENT: absent, OUTSIDE_SPLITS: outside})
 
-    def class_table(self, known_classes: Sequence[str] | None) -> ClassTable | None:
-        if table := super().class_table(known_classes):
+    def class_table(self, tree: Hierarchy | None) -> ClassTable | None:
+        if table := super().class_table(tree):
             return table
         path = Path(self.root, 'class_names.txt')
         if path.is_file():
             names = [line.strip() for line in read_text(path).splitlines() if line.strip()]
             return ClassTable(dict(enumerate(names)), voc_colours())
         official = _CLASSES.split()
-        if known_classes is None:
+        if tree is None:
             is_official = self._is_official_archive
         else:
-            is_official = set(official[1:]) <= {name_key(name) for name in known_classes}
+            is_official = set(official[1:]) <= {name_key(name) for name in tree.classes}
         return ClassTable(dict(enumerate(official)), voc_colours()) if is_official else None
 
     def groups(self) -> dict[str, str]:

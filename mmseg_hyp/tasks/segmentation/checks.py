@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mmseg.datasets import BaseSegDataset
+from mmseg.registry import METRICS
 
 from mmseg_hyp.checkpoints.reading import class_problems
 from mmseg_hyp.data.checking import Findings
@@ -14,8 +15,10 @@ from mmseg_hyp.data.image_format import ImageFormat, ImageSummary, inspect_image
 from mmseg_hyp.data.masks import advice_for
 from mmseg_hyp.engine.datasets import list_problems, members, refuse_data
 from mmseg_hyp.errors import InputError, abbreviate
+from mmseg_hyp.hierarchy.group_labels import groups_in
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, PairedDataset
-from mmseg_hyp.utils.settings import dataset_name
+from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
+from mmseg_hyp.utils.settings import dataset_name, type_name
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -90,6 +93,28 @@ def require_same_classes(datasets: Mapping[str, Any]) -> None:
         if any(class_problems(wanted, classes)):
             raise InputError(
                 f'{name} has the classes {list(classes)}, but {first} has {list(wanted)}'
+            )
+
+
+def require_metrics_for_groups(name: str, dataset: Any, findings: Findings, evaluator: Any) -> None:
+    """Refuse a metric that knows only classes, if any pixel to be scored has a group label.
+
+    ``IoUMetric`` would count each such pixel as a false positive of the predicted class. A metric
+    that handles them says so with the class attribute ``supports_group_labels``.
+    """
+    groups = groups_in(getattr(dataset, 'metainfo', None))
+    present = [group.name for group in groups if findings.pixels[group.value]]
+    if not (present and evaluator):
+        return
+    metrics = evaluator.get('metrics', evaluator) if isinstance(evaluator, Mapping) else evaluator
+    for metric in metrics if isinstance(metrics, list | tuple) else [metrics]:
+        kind = METRICS.get(metric['type']) if isinstance(metric['type'], str) else metric['type']
+        is_ours = isinstance(kind, type) and issubclass(kind, HierarchyMetric)
+        if not (is_ours or getattr(kind, 'supports_group_labels', False)):
+            raise InputError(
+                f'{name} has group labels ({abbreviate(present)}), which '
+                f'{type_name(metric["type"])} would count as mistakes: use only HierarchyMetric in '
+                'the evaluator, or ignore those labels by blank names in class_ids.csv'
             )
 
 

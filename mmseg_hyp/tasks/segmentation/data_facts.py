@@ -1,6 +1,6 @@
 """Looking up what only a segmentation dataset's files can tell."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from mmseg_hyp.hierarchy import Hierarchy, HierarchySource, name_key
 from mmseg_hyp.task import DataUse
 from mmseg_hyp.tasks.segmentation import checks, pipelines
 from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
+from mmseg_hyp.tasks.segmentation.datasets.merged import use_merged_datasets
 from mmseg_hyp.utils.settings import datasets_in
 
 
@@ -32,6 +33,7 @@ class DataFacts:
         image_format: The bands and the range of the images that the model takes.
         has_mixed_sizes: Whether the images to be scored may differ in size.
         record: The own folder that the model is or was trained on.
+        other_records: The further own folders of a training.
     """
 
     classes: list[str]
@@ -41,12 +43,14 @@ class DataFacts:
     image_format: ImageFormat
     has_mixed_sizes: bool
     record: TrainingRecord | None
+    other_records: Sequence[TrainingRecord] = ()
 
 
 def dataset_settings(datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, Any]:
     """Match every own folder with the model's classes, and fit the pipelines to their use."""
     model = _trained_classes(use.checkpoint)
-    if use.is_new_model:
+    has_folders = any(dataset.get('type') == 'Folder' for dataset in datasets_in(datasets))
+    if use.is_new_model and has_folders:
         model = _classes_of_new_model(datasets['train'], model)
     for name, settings in datasets.items():
         for dataset in datasets_in(settings):
@@ -56,10 +60,11 @@ def dataset_settings(datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, 
                 pipelines.use_own_reader(dataset['pipeline'])
             if _is_scored(name, use):
                 dataset['pipeline'] = pipelines.with_whole_labels(dataset['pipeline'])
+    use_merged_datasets(datasets)
     return datasets
 
 
-def inspect_data(datasets: Mapping[str, Any], use: DataUse) -> DataFacts:
+def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: DataUse) -> DataFacts:
     """Check every file of the datasets, and have them read their images as the model takes them."""
     if not use.is_training:
         checks.require_same_classes(datasets)
@@ -73,8 +78,12 @@ def inspect_data(datasets: Mapping[str, Any], use: DataUse) -> DataFacts:
             reader.image_format = image_format
         if name in scored:
             pipelines.require_whole_labels(dataset, findings[name], needs_labels=use.is_training)
+            if use.runs_metrics:
+                evaluator = config.get('val_evaluator' if use.is_training else 'test_evaluator')
+                checks.require_metrics_for_groups(name, dataset, findings[name], evaluator)
 
-    first = next(members(next(iter(datasets.values()))))
+    first, *others = members(next(iter(datasets.values())))
+    other_folders = [other for other in others if use.is_training and isinstance(other, Folder)]
     folder = first if isinstance(first, Folder) else None
     trained = None if use.is_new_model else _trained_classes(use.checkpoint)
     if use.is_training:
@@ -89,6 +98,7 @@ def inspect_data(datasets: Mapping[str, Any], use: DataUse) -> DataFacts:
         image_format=image_format,
         has_mixed_sizes=any(len(findings[name].shapes) != 1 for name in scored),
         record=record,
+        other_records=[other.training_record() for other in other_folders],
     )
 
 
@@ -118,10 +128,20 @@ def _trained_classes(checkpoint: Checkpoint | None) -> TrainedClasses | None:
 
 
 def _classes_of_new_model(train: Any, earlier: TrainedClasses | None) -> TrainedClasses | None:
-    """Return the first training folder's classes, in an earlier model's order if it has them."""
-    first = next(iter(datasets_in(train)), {})
-    if first.get('type') != 'Folder':
+    """Return the classes of the first published training dataset, or else of the first folder.
+
+    A folder's classes keep an earlier model's order.
+    """
+    parts = [dataset for dataset in datasets_in(train) if 'dataset' not in dataset]
+    if not parts:
         return None
+    first = next((part for part in parts if part.get('type') != 'Folder'), parts[0])
+    title = 'the model'
+    if len(parts) > 1:
+        title += f', which has the classes of {first.get("data_root")},'
+    if first.get('type') != 'Folder':
+        classes = DATASETS.build({**first, 'lazy_init': True}).metainfo.get('classes')
+        return TrainedClasses(Hierarchy.guess(classes), title=title) if classes else None
     record = earlier.record if earlier else None
     folder = DATASETS.build({**first, 'lazy_init': True, 'earlier_training': record})
     tree = folder.classes.hierarchy
@@ -129,4 +149,5 @@ def _classes_of_new_model(train: Any, earlier: TrainedClasses | None) -> Trained
         map(name_key, tree.classes)
     ):
         tree = tree.for_classes(earlier.hierarchy.classes)
-    return TrainedClasses(tree, folder.training_record(with_samples=False), folder.classes.notes)
+    record = folder.training_record(with_samples=False)
+    return TrainedClasses(tree, record, folder.classes.notes, title)

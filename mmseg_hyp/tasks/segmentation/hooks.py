@@ -1,5 +1,6 @@
 """What the training of a segmentation model does just before its first step."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -19,16 +20,22 @@ class ClassIdsHook(Hook):
 
     Args:
         record: How the folder is read, if the training has one.
+        other_records: The same for further folders that it trains on.
         smoke: Whether this is a smoke run, which writes the table but does not fix it.
     """
 
     priority = 'LOW'
 
-    def __init__(self, record: TrainingRecord | None, smoke: bool) -> None:
-        self.record, self.smoke = record, smoke
+    def __init__(
+        self, record: TrainingRecord | None, other_records: Sequence[TrainingRecord], smoke: bool
+    ) -> None:
+        self.record, self.other_records, self.smoke = record, other_records, smoke
 
     @master_only
     def before_train(self, runner: Runner) -> None:
+        for record in self.other_records:
+            if record.class_ids and not self.smoke:
+                record.remember()
         if not (self.record and self.record.class_ids):
             return
         work_dir = Path(runner.work_dir).resolve()

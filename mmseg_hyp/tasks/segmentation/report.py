@@ -38,7 +38,8 @@ def describe_results(
     elif metric.total.backoff:
         fields.update(_describe_backoff(metric, model))
     if metric.why_no_calibration:
-        fields['notes'] = [f'no calibration scores, because {metric.why_no_calibration}']
+        note = f'no calibration scores, because {metric.why_no_calibration}'
+        fields.setdefault('notes', []).append(note)
         for image in worst:
             for panels in image['levels'].values():
                 (pictures.work_dir / panels.pop('confidence')).unlink()

@@ -100,13 +100,13 @@ class SegmentationTask(Task):
         return data_facts.dataset_settings(datasets, use)
 
     def inspect_data(self, config: Config, datasets: Mapping[str, Any], use: DataUse) -> DataFacts:
-        return data_facts.inspect_data(datasets, use)
+        return data_facts.inspect_data(config, datasets, use)
 
     def apply_facts(self, config: Config, facts: DataFacts) -> None:
         segmentation_config.apply_facts(config, facts)
 
     def training_hooks(self, facts: DataFacts, options: 'Options') -> Sequence[Any]:
-        return ClassIdsHook(facts.record, options.smoke), ValidationCheckHook()
+        return ClassIdsHook(facts.record, facts.other_records, options.smoke), ValidationCheckHook()
 
     def describe_model(
         self, spec: ModelSpec, config: Mapping[str, Any], dataset_meta: Any, facts: DataFacts | None

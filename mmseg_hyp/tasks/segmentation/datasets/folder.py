@@ -14,13 +14,15 @@ from mmseg_hyp.data.checking import Findings
 from mmseg_hyp.data.folders import detect_format
 from mmseg_hyp.data.folders.base import UNSPLIT
 from mmseg_hyp.data.folders.classes import TrainedClasses, resolve_classes
+from mmseg_hyp.data.folders.groups import describe_groups, for_selection, require_values_below
 from mmseg_hyp.data.folders.history import TrainingRecord
-from mmseg_hyp.data.label_tables import IGNORED, LabelTable
+from mmseg_hyp.data.label_tables import IGNORED, MAX_CLASSES, LabelTable
 from mmseg_hyp.data.layouts import Listing
 from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.hierarchy import HierarchySource, name_key
 from mmseg_hyp.hierarchy.colours import distinct_colours
+from mmseg_hyp.hierarchy.group_labels import GroupLabels
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, SPLITS, PairedDataset
 
 _LOGGER = logging.getLogger(__name__)
@@ -46,6 +48,7 @@ class Folder(PairedDataset):
 
     Attributes:
         classes: What the labels mean.
+        groups: The labels that stand for groups of the hierarchy.
     """
 
     splits = (*SPLITS, UNSPLIT)
@@ -75,7 +78,7 @@ class Folder(PairedDataset):
             earlier_training,
             'classes' in metainfo,
         )
-        self.notes = self.classes.notes
+        self.notes = list(self.classes.notes)
         if is_domain and not split and self.format.undivided:
             record = model.record if model else None
             if not record or not record.has_images_of(
@@ -84,7 +87,25 @@ class Folder(PairedDataset):
                 split = UNSPLIT
         names = self.classes.hierarchy.classes
         metainfo.setdefault('palette', distinct_colours(len(metainfo.setdefault('classes', names))))
+        self.groups = self._find_groups(root, metainfo['classes'])
         super().__init__(root, split, *arguments, metainfo=metainfo, **settings)
+
+    def _find_groups(self, root: Path, classes: Sequence[str]) -> GroupLabels:
+        """Return the group labels, and note how they are read."""
+        named = self.classes.groups
+        groups = for_selection(named, self.classes.hierarchy, classes)
+        require_values_below(MAX_CLASSES, groups, str(root))
+        notes = []
+        if groups:
+            notes.append(f'These labels of {root} are groups: {describe_groups(groups, classes)}')
+        kept = {group.name for group in groups}
+        if dropped := [group.name for group in named if group.name not in kept]:
+            notes.append(
+                f'The group labels {", ".join(dropped)} of {root} are ignored, as metainfo leaves '
+                'out some of their classes'
+            )
+        self.notes = [*self.notes, *notes]
+        return groups
 
     def list_files(self) -> Listing:
         listing, remark = self.format.listing(self.split)
@@ -124,8 +145,14 @@ class Folder(PairedDataset):
         return f'{self.root} ({self.format.name}) has no labelled {self.split} images.\n  {advice}'
 
     def label_table(self) -> LabelTable:
-        rows = tuple({IGNORED: '', **self.classes.table.names}.items())
-        return LabelTable('class', 'standard', tuple(self._metainfo['classes']), rows)
+        # A group that is ignored must not be read as the class of the same name.
+        kept = {group.name for group in self.groups}
+        ignored = {name_key(group.name) for group in self.classes.groups if group.name not in kept}
+        rows = tuple(
+            (value, '' if name_key(name) in ignored else name)
+            for value, name in {IGNORED: '', **self.classes.table.names}.items()
+        )
+        return LabelTable('class', 'standard', tuple(self._metainfo['classes']), rows, self.groups)
 
     def sample(self, name: str) -> Sample:
         label = self.format.label(name, self.listing.labels[name], self.table, self.classes.table)
@@ -150,31 +177,32 @@ class Folder(PairedDataset):
     def label_problems(self, findings: Findings) -> list[str]:
         present = np.flatnonzero(findings.pixels[:IGNORED])
         if len(present) == 1:
-            return [self._only_one_class(self._metainfo['classes'][present[0]], findings.pixels)]
+            return [self._only_one_label(int(present[0]), findings.pixels)]
         return super().label_problems(findings) or self._black_and_white_problems(findings)
 
     def _black_and_white_problems(self, findings: Findings) -> list[str]:
         """Find masks of 0 and 255 among masks of ids that never use 255 to ignore a pixel."""
-        names, classes = self.classes.table.names, self._metainfo['classes']
+        names, label_names = self.classes.table.names, self.label_names
         if self.format.has_shapes or IGNORED in names or '' in names.values():
             return []
         if len(findings.beside_ignored) != 1:
             return []
         ((others, path),) = findings.beside_ignored.items()
-        if [name_key(classes[other]) for other in others] != [name_key(names.get(0, ''))]:
+        if [name_key(label_names[other]) for other in others] != [name_key(names.get(0, ''))]:
             return []
         return [
             f'{path} is black and white (0 and 255), while other masks hold class ids. Save it '
             'with ids, or give 255 a line in class_ids.csv, with a blank name to ignore it'
         ]
 
-    def _only_one_class(self, name: str, pixels: np.ndarray) -> str:
-        names = self.classes.table.names
-        problem = f'{self.root}: the {self.split} labels hold only one class, {name!r}'
+    def _only_one_label(self, value: int, pixels: np.ndarray) -> str:
+        names, name = self.classes.table.names, self.label_names[value]
+        kind = 'class' if value < len(self._metainfo['classes']) else 'group'
+        problem = f'{self.root}: the {self.split} labels hold only one {kind}, {name!r}'
         if self.format.has_shapes:
             cause = 'If the pixels under no shape are a class, add "background" to the hierarchy'
         elif pixels[IGNORED] and IGNORED not in names and '' not in names.values():
-            other = next(other for other in self.classes.table.classes if other != name)
+            other = next(other for other in self.label_names.values() if other != name)
             cause = (
                 'Their other pixels are 255, which means "ignore". If it is a class, write '
                 f'class_ids.csv with lines such as "0,{name}" and "255,{other}"'

@@ -15,6 +15,7 @@ from mmseg_hyp.data.layouts import Listing
 from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.evaluation.protocols import check_protocol
+from mmseg_hyp.hierarchy.group_labels import as_plain_lists
 from mmseg_hyp.tasks.segmentation.datasets.loading import with_sample_steps
 from mmseg_hyp.utils.files import unique_depth
 
@@ -100,6 +101,7 @@ class PairedDataset(BaseSegDataset):
                 _LOGGER.warning(f'{self.root}: left out {count}: {abbreviate(files)}')
         self.table = self.label_table()
         self._metainfo['unlabelled_classes'] = self.table.unreachable
+        self._metainfo['group_labels'] = as_plain_lists(self.table.groups)
         self._metainfo['name_depth'] = self._name_depth()
         return list(self.listing.paired)
 
@@ -128,6 +130,12 @@ class PairedDataset(BaseSegDataset):
         """The paths of a sample's image and then of its label's files."""
         sample = self.sample_at(index)
         return [str(path) for path in (sample.image, *sample.label.files)]
+
+    @property
+    def label_names(self) -> dict[int, str]:
+        """The name of the class or group that each label value stands for."""
+        names = dict(enumerate(self._metainfo['classes']))
+        return {**names, **{group.value: group.name for group in self.table.groups}}
 
     @property
     def samples(self) -> list[Sample]:
