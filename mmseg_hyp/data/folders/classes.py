@@ -32,13 +32,13 @@ class TrainedClasses:
         hierarchy: The tree, with its leaves in the order of the model's outputs.
         record: The training folder, if it was a user's own.
         notes: What was decided on the user's behalf in choosing these classes.
-        title: What an error calls the model.
+        origin: Which of several training datasets the classes are from.
     """
 
     hierarchy: Hierarchy
     record: TrainingRecord | None = None
     notes: Sequence[str] = ()
-    title: str = 'the model'
+    origin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -128,8 +128,13 @@ def resolve_classes(
         tree = tree if is_export else _in_order(tree, table.classes)
     if model:
         advice = f'Rename them in {root}, or ignore their ids by blank names in class_ids.csv'
+        if model.origin:
+            advice += (
+                f'. The model takes its classes from {model.origin}: among folders, list the one '
+                'with the whole hierarchy first'
+            )
         if not selects_classes:
-            _require_among(table.classes, model.hierarchy, model.title, advice)
+            _require_among(table.classes, model.hierarchy, 'the model', advice)
         if tree and _keys(tree.classes) == _keys(model.hierarchy.classes):
             tree = tree.for_classes(model.hierarchy.classes)
         else:

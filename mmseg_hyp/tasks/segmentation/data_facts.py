@@ -136,12 +136,10 @@ def _classes_of_new_model(train: Any, earlier: TrainedClasses | None) -> Trained
     if not parts:
         return None
     first = next((part for part in parts if part.get('type') != 'Folder'), parts[0])
-    title = 'the model'
-    if len(parts) > 1:
-        title += f', which has the classes of {first.get("data_root")},'
+    origin = str(first.get('data_root') or first['type']) if len(parts) > 1 else None
     if first.get('type') != 'Folder':
         classes = DATASETS.build({**first, 'lazy_init': True}).metainfo.get('classes')
-        return TrainedClasses(Hierarchy.guess(classes), title=title) if classes else None
+        return TrainedClasses(Hierarchy.guess(classes), origin=origin) if classes else None
     record = earlier.record if earlier else None
     folder = DATASETS.build({**first, 'lazy_init': True, 'earlier_training': record})
     tree = folder.classes.hierarchy
@@ -150,4 +148,4 @@ def _classes_of_new_model(train: Any, earlier: TrainedClasses | None) -> Trained
     ):
         tree = tree.for_classes(earlier.hierarchy.classes)
     record = folder.training_record(with_samples=False)
-    return TrainedClasses(tree, record, folder.classes.notes, title)
+    return TrainedClasses(tree, record, folder.classes.notes, origin)
