@@ -124,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--data-root', type=_absolute, default='data/camvid', help='CamVid')
     parser.add_argument('--work-dir', type=_absolute, default='work_dirs/group_labels')
-    parser.add_argument('--config', type=_absolute, default='configs/camvid/flat_euc_r18.py')
+    parser.add_argument('--config', default='configs/camvid/flat_euc_r18.py')
     parser.add_argument('--jobs', type=_positive, default=1, help='the runs at once')
     parser.add_argument(
         '--repeats',
