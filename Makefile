@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-quick test-browser lint docs benchmark lock
+.PHONY: install demo test test-quick test-browser lint docs benchmark gpu-check lock
 
 install: $(INSTALLED)
 
@@ -31,6 +31,10 @@ docs: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks
+
+# Writes work_dirs/gpu-check.md, in under 10 minutes.
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu_check
 
 # torch goes first, with its dependencies: which CUDA libraries it needs depends on the platform.
 # The rest goes in without dependencies, or MMEngine would pull in the OpenCV that needs libGL.

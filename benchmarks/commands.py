@@ -40,6 +40,7 @@ def _run(device: str, *arguments: object, per_image: bool = False) -> Cost:
     """With ``per_image``, the time is what the log gives for one image, loading included."""
     environment = dict(os.environ)  # It asks for huge pages, so the baselines get them too.
     environment.update({'CUDA_VISIBLE_DEVICES': ''} if device == 'cpu' else {})
+    environment['NVIDIA_TF32_OVERRIDE'] = '0'  # Ours computes in float32, so the baselines do too.
     # A child's peak includes its parent's memory, so a small process starts the command.
     peak = 'import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); '
     peak += 'print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)'

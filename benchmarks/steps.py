@@ -1,6 +1,7 @@
 """A training step of Flat-Hyp, against one of MMSegmentation's Euclidean config.
 
 Both sides get the same precision and memory format, except in the case that compares the defaults.
+MMSegmentation's default is float32, which on a recent GPU means TF32 convolutions.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from mmseg_hyp.config.final import set_precision
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.amp import CpuAmpOptimWrapper
 from mmseg_hyp.engine.speed import mixed_precision, put_channels_last
+from mmseg_hyp.ops.precision import without_tf32
 from mmseg_hyp.tasks.segmentation.models.chunked_loss import use_chunked_loss
 
 Shape = tuple[int, int, int]
@@ -33,7 +35,9 @@ def cases(device: str) -> Iterator[Case]:
             name = f'training step, {network}, {"x".join(map(str, shape))}'
             target = None if device == 'cpu' else 1 / 1.2
             stock = stock_step(network, False, shape, device)
-            yield Case(f'{name}, float32', our_step(network, False, shape, device), stock, target)
+            if shape[0] == 2:
+                steps = (our_step(network, False, shape, device), stock)
+                yield Case(f'{name}, float32', *map(without_tf32(), steps), target)
             if mixed_precision() is not None:
                 ours = our_step(network, True, shape, device)
                 yield Case(f'{name}, the defaults of each', ours, stock, 0.5)

@@ -10,6 +10,7 @@ from benchmarks import plain_stereo
 from benchmarks.timing import Case
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import mixed_precision, put_channels_last
+from mmseg_hyp.ops.precision import without_tf32
 from mmseg_hyp.tasks.stereo.head import DisparityHead
 from mmseg_hyp.tasks.stereo.scenes import generate_pair
 
@@ -25,7 +26,9 @@ def cases(device: str) -> Iterator[Case]:
     for batch in (1,) if device == 'cpu' else (2, 8):
         name = f'stereo training step, {batch}x256x512'
         plain = plain_step(device, batch, amp=False)
-        yield Case(f'{name}, float32', our_step(device, batch, amp=False), plain, 0.5)
+        if batch < 8:
+            steps = (our_step(device, batch, amp=False), plain)
+            yield Case(f'{name}, float32', *map(without_tf32(), steps), 0.5)
         if mixed_precision() is not None:
             ours = our_step(device, batch, amp=True)
             yield Case(f'{name}, the defaults of each', ours, plain)

@@ -57,10 +57,10 @@ def free_port():
 
 
 def start(*arguments, cwd=None, **variables):
-    environment = {**os.environ, 'PYTHON': sys.executable, 'PORT': free_port(), **variables}
+    environment = {**os.environ, 'PYTHON': sys.executable, 'PORT': free_port()}
     return subprocess.Popen(
         [str(argument) for argument in arguments],
-        env={**environment, 'CUDA_VISIBLE_DEVICES': ''},
+        env={**environment, 'CUDA_VISIBLE_DEVICES': '', **variables},
         cwd=cwd,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

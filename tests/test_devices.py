@@ -1,6 +1,7 @@
 """What makes the classifier, the losses and the scores fast on a GPU, and keeps them right."""
 
 import contextlib
+import os
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.ops.resizing import Resize, Resized
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 from mmseg_hyp.tasks.stereo.head import DisparityHead
+from tests.helpers import REPOSITORY, TINY, command, options, results_in, run
 
 GROUPS = {19: 'vehicle', 21: 'nature'}
 
@@ -227,3 +229,21 @@ with without_tf32():
 assert allowed() == [True, True]
 """
     subprocess.run([sys.executable, '-c', program], check=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize('ranks', [1, 2])
+def test_nccl_ranks_train_and_give_the_scores_of_one_process(ranks, streets, tmp_path):
+    if torch.cuda.device_count() < ranks:
+        pytest.skip(f'needs {ranks} GPUs')
+    gpus = {'CUDA_VISIBLE_DEVICES': os.environ.get('CUDA_VISIBLE_DEVICES', '0,1')}
+    data, trained = ['--data-root', streets], tmp_path / 'run'
+    flags = ['--work-dir', trained, *options(train_cfg__max_iters=4)]
+    run(REPOSITORY / 'tools/dist_train.sh', TINY, ranks, *data, *flags, **gpus)
+    run(REPOSITORY / 'tools/dist_test.sh', TINY, trained, ranks, *data, **gpus)
+    assert command('test', TINY, trained, *data, '--work-dir', tmp_path / 'one') == 0
+    (found,), (expected,) = (
+        results_in(at)['domains'].values() for at in (trained, tmp_path / 'one')
+    )
+    assert found['images'] == 5
+    assert found['metrics'] == pytest.approx(expected['metrics'], abs=0.01)

@@ -148,13 +148,15 @@ def class_terms(
     Returns:
         The directions v (K, C), the shifts -2√c b (K, 1) and the scales λ_r|w|/√c (K, 1).
     """
-    offsets, normals = offsets.double(), normals.double()
     root = math.sqrt(curvature)
+    # Scaled by √c, the offsets lie in the unit ball.
+    points, normals = root * offsets.double(), normals.double()
     lengths = torch.linalg.vector_norm(normals, dim=1, keepdim=True).clamp_min(_MIN_NORM)
     units = normals / lengths
-    gaps = (1 - curvature * offsets.square().sum(1, keepdim=True)).clamp_min(_MIN_BOUNDARY_GAP)
-    shifts = -2 * root * (offsets * units).sum(1, keepdim=True) / gaps
-    return units - root * shifts * offsets, shifts, 2 / root * lengths / gaps
+    gaps = (1 - points.square().sum(1, keepdim=True)).clamp_min(_MIN_BOUNDARY_GAP)
+    conformal_factors = 2 / gaps
+    weights = (points * units).sum(1, keepdim=True) * conformal_factors
+    return units + weights * points, -weights, lengths * conformal_factors / root
 
 
 def _pixel_chunks(values: Tensor) -> list[tuple[slice, slice, slice]]:
@@ -199,7 +201,7 @@ class _ProductsAndNorms(torch.autograd.Function):
     def backward(ctx: Any, product_grads: Tensor, norm_grads: Tensor) -> tuple[Tensor, Tensor]:
         features, directions, norms = ctx.saved_tensors
         feature_grads, direction_grads = torch.empty_like(features), torch.zeros_like(directions)
-        radial = norm_grads.div(norms).masked_fill_(norms == _MIN_NORM, 0)
+        radial = norm_grads / norms
         same_type = features.dtype == directions.dtype
         with without_autocast(features.device), without_tf32():
             for index in _pixel_chunks(features):
