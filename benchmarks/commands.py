@@ -31,6 +31,7 @@ MMSegInferencer(config, checkpoint, dataset_name='cityscapes')(folder, out_dir=o
 
 def cases(device: str) -> Iterator[Case]:
     with tempfile.TemporaryDirectory() as folder:
+        yield from _starts(Path(folder), device)
         yield from _tests(Path(folder), device)
         yield from _others(Path(folder), device)
         yield from _large(Path(folder), device)
@@ -86,6 +87,27 @@ def _stock_test(data: Path, *model: Path) -> list[object]:
         '--cfg-options',
         *options,
     ]
+
+
+def _starts(folder: Path, device: str) -> Iterator[Case]:
+    """With one small image and the demo's network, a command does little but start."""
+    model, data = (
+        _model('synthetic/flat_hyp_tiny.py', folder),
+        _scenes(folder / 'one', 1, (160, 80)),
+    )
+    (data / 'leftImg8bit/train').symlink_to('val')
+    (data / 'gtFine/train').symlink_to('val')
+    given = ['--data-root', data, '--work-dir']
+    imports = functools.partial(_run, device, '-c', 'import mmseg_hyp.plugin')
+    for name, arguments in {
+        '--help': [],
+        'train --smoke': [model[0], *given, data / 'smoke'],
+        'test': [*model, *given, data / 'test'],
+        'infer': [model[1], data / 'leftImg8bit/val', '--out', data / 'out'],
+        'report': [data / 'test', '--out', data / 'report'],
+    }.items():
+        ours = functools.partial(_run, device, *_OURS, *name.split(), *arguments)
+        yield Case(f'`{name}` on one small image, against importing the plugin', ours, imports, 1.3)
 
 
 def _tests(folder: Path, device: str) -> Iterator[Case]:

@@ -5,6 +5,7 @@ Each command is a module with ``add_arguments`` and ``run``. ``run`` does its ow
 """
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -29,6 +30,8 @@ _COMMANDS = (
     'analyze',
     'reproduce',
 )
+#: These start without the OpenMMLab stack.
+_LIGHT_COMMANDS = ('report', 'reproduce')
 _LONGEST_MESSAGE = 600
 
 
@@ -40,6 +43,19 @@ def use_huge_pages() -> None:
     os.environ.setdefault('THP_MEM_ALLOC_ENABLE', '1')
 
 
+def _import_plugin() -> None:
+    """Import the stack without the garbage collector, which would take a quarter of the time.
+
+    Freezing the imported objects also keeps them out of later collections, and of the one at exit.
+    """
+    gc.disable()
+    try:
+        import_module('mmseg_hyp.plugin')
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog='mmseg-hyp')
     parser.add_argument('--version', action='version', version=__version__)
@@ -48,7 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
         module = import_module(f'{__name__}.{name}')
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, needs_plugin=name not in _LIGHT_COMMANDS)
     return parser
 
 
@@ -57,6 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(arguments)
     use_huge_pages()
     try:
+        if args.needs_plugin and 'torch' not in sys.modules:  # A caller's process is left alone.
+            _import_plugin()
         return args.run(args) or 0
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

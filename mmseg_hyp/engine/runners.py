@@ -18,7 +18,8 @@ from mmseg_hyp.engine.weight_fit import check_pretrained_weights
 from mmseg_hyp.utils.files import write_text
 
 #: The message hub, and so each checkpoint, holds the last validated iteration under this key.
-_VALIDATED = 'validated_iter'
+#: The log would print a key that starts with 'val' among the scores.
+_VALIDATED = 'last_validated_iter'
 
 
 class TrainRunner(Runner):

@@ -45,27 +45,31 @@ class Logits:
         """The number of channels that ``values`` has to have."""
         return sum(self.hierarchy.sizes) if self.per_node else self.hierarchy.sizes[0]
 
+    @torch.no_grad()
     def read(
         self, logits: Tensor, valid: Tensor | float = 1, check_values: bool = True
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Convert a chunk of the logits to probabilities and scores.
 
         Args:
-            logits: A chunk of ``values``, (K, ...) or (V, ...).
+            logits: A chunk of ``values``, (K, ...) or (V, ...). A resized one is overwritten.
             valid: A mask (...) that multiplies the probabilities, to zero those of ignored pixels.
             check_values: Whether to raise an error for NaN, which waits for a GPU.
 
         Returns:
             The probabilities and the scores of each level, as in :class:`PixelChunk`.
         """
+        node_scores = path_scores(logits, self.hierarchy) if self.per_node else None
         leaves = logits[: self.hierarchy.sizes[0]]
         if leaves.is_cpu:  # torch's softmax takes three times as long there.
-            leaves = (leaves - leaves.amax(0)).exp_()
+            memory = self.values.coarse.untyped_storage().data_ptr()
+            is_copy = logits.untyped_storage().data_ptr() != memory
+            leaves = torch.sub(leaves, leaves.amax(0), out=leaves if is_copy else None).exp_()
             leaves *= valid / leaves.sum(0)
         else:
             leaves = leaves.softmax(0).mul_(valid)
         probabilities = level_probabilities(leaves, self.hierarchy)
-        scores = path_scores(logits, self.hierarchy) if self.per_node else probabilities
+        scores = node_scores or probabilities
         # One NaN makes a pixel's whole softmax NaN, so it is enough to check one class.
         if check_values and (leaves[0] + scores[0][0]).sum().isnan():
             raise InputError(NOT_FINITE)
@@ -139,19 +143,19 @@ def batch_images(
             yield Logits(resized, batch_format.hierarchy, batch_format.per_node), label_map
 
 
-def argmax_with_values(scores: Tensor) -> tuple[Tensor, Tensor]:
+def argmax_with_values(scores: Tensor, overwrite: bool = False) -> tuple[Tensor, Tensor]:
     """Return the maximum of ``scores`` (K, ...) over the classes, and the first index that has it.
 
     On a CPU, ``max`` and ``argmax`` over the first dimension are not vectorised, but ``amax`` is.
     The classes that reach the maximum get the weights K, K - 1, ..., 1, so that a second ``amax``
-    finds the first of them.
+    finds the first of them. With ``overwrite``, that is done in the memory of ``scores``.
     """
     if not scores.is_cpu:
         best, indices = scores.max(0)
         return best, indices
     best = scores.amax(0)
     countdown = torch.arange(len(scores), 0, -1, dtype=scores.dtype, device=scores.device)
-    matches = torch.eq(scores, best, out=torch.empty_like(scores))
+    matches = torch.eq(scores, best, out=scores if overwrite else torch.empty_like(scores))
     matches *= countdown.view((-1,) + (1,) * best.ndim)
     return best, (len(scores) - matches.amax(0)).long()
 

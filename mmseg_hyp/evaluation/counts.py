@@ -47,9 +47,9 @@ def count_image(
     counter = Counter(logits.hierarchy.sizes, bins)
     backoff: list[Tensor] = []
     for chunk in labelled_chunks(logits, labels, ignore_index, groups, coarse.is_cpu):
-        counter.add(chunk)
         if with_backoff:
             backoff = [sum(backoff, count_backoff(chunk).flatten())]
+        counter.add(chunk)
     return torch.cat([header, counter.vector(), *backoff])
 
 

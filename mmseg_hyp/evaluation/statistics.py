@@ -100,7 +100,7 @@ class Counter:
         self._levels: list[_LevelCounter] = []
 
     def add(self, chunk: PixelChunk) -> None:
-        """Count the pixels of one chunk."""
+        """Count the pixels of one chunk, and overwrite its scores."""
         if not self._levels:
             device = chunk.truth[0].device
             self._levels = [_LevelCounter(size, self.bins, device) for size in self.sizes]
@@ -176,14 +176,6 @@ class _LevelCounter:
 
     def add(self, probabilities: Tensor, scores: Tensor, truth: Tensor) -> None:
         """Count a chunk of pixels. The arguments are one level of a ``PixelChunk``."""
-        confidence, predicted = argmax_with_values(scores)
-        self.confusion.add(predicted.add(truth, alpha=self.size))
-
-        cells = self._bins(confidence).add_(truth, alpha=self.bins)
-        self.top_confidence.add(cells, confidence)
-        is_hit = torch.eq(predicted, truth, out=predicted)
-        self.top_outcomes.add(cells.add_(is_hit.add_(truth), alpha=self.bins))
-
         true_probs = probabilities.gather(0, truth.clamp_max(self.size - 1).unsqueeze(0))[0]
         self.class_hits.add(self._bins(true_probs).add_(truth, alpha=self.bins))
         if probabilities.is_cpu:
@@ -192,6 +184,13 @@ class _LevelCounter:
             table = self.class_confidence.table
             blocks = _blocks(probabilities, table.shape[2])
             table.scatter_add_(1, self._bins(blocks), blocks.double())
+
+        confidence, predicted = argmax_with_values(scores, overwrite=True)
+        self.confusion.add(predicted.add(truth, alpha=self.size))
+        cells = self._bins(confidence).add_(truth, alpha=self.bins)
+        self.top_confidence.add(cells, confidence)
+        is_hit = torch.eq(predicted, truth, out=predicted)
+        self.top_outcomes.add(cells.add_(is_hit.add_(truth), alpha=self.bins))
 
     def _add_probable_blocks(self, probabilities: Tensor) -> None:
         """Add to ``class_confidence``, but bin only what can lie outside the first bin.
