@@ -3,6 +3,7 @@
 Importing this package loads and patches nothing. ``import mmseg_hyp.plugin`` registers its parts.
 """
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from mmseg_hyp.models.classifier import GyroplaneClassifier
     from mmseg_hyp.models.losses import GroupCrossEntropy, HSSNLoss
     from mmseg_hyp.models.optimizers import with_gyroplane_optimizers
+    from mmseg_hyp.workflows.evaluate import evaluate
     from mmseg_hyp.workflows.predictor import Predictor
 
 __version__ = '0.3.0'
@@ -24,10 +26,11 @@ __all__ = [
     'Hierarchy',
     'HierarchyScores',
     'Predictor',
+    'evaluate',
     'with_gyroplane_optimizers',
 ]
 
-#: Each name is imported when it is first used. Only the last one needs OpenMMLab.
+#: Each name is imported when it is first used. Only the last two need OpenMMLab.
 _MODULES = {
     'Calibrator': 'evaluation.calibrator',
     'GroupCrossEntropy': 'models.losses',
@@ -37,10 +40,15 @@ _MODULES = {
     'HierarchyScores': 'evaluation.metric',
     'with_gyroplane_optimizers': 'models.optimizers',
     'Predictor': 'workflows.predictor',
+    'evaluate': 'workflows.evaluate',
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
-    return getattr(import_module(f'{__name__}.{_MODULES[name]}'), name)
+    # MMEngine imports rich, which draws random numbers. That must not change a seeded training.
+    state = random.getstate()
+    module = import_module(f'{__name__}.{_MODULES[name]}')
+    random.setstate(state)
+    return getattr(module, name)

@@ -100,6 +100,12 @@ def stereo_checkpoint(tmp_path_factory):
 
 
 @pytest.fixture
+def without_report(monkeypatch):
+    """Spare a test that reads only ``results.json`` the time that the page takes."""
+    monkeypatch.setattr('mmseg_hyp.workflows.test.write_report', lambda *_: None)
+
+
+@pytest.fixture
 def plain(tmp_path):
     from tests.helpers import PLAIN
 

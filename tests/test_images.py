@@ -12,7 +12,7 @@ from mmseg_hyp.data.image_format import ImageFormat, ImageSummary
 from mmseg_hyp.data.images import Raster, read_image
 from mmseg_hyp.workflows.check import survey
 from tests.folders import CONFIG, NETWORK, ids, photo, save, score, train, write_folder
-from tests.helpers import command
+from tests.helpers import command, results_in
 
 RANDOM = np.random.default_rng(0)
 BANDS = RANDOM.integers(0, 10000, (20, 30, 8)).astype(np.uint16)
@@ -102,6 +102,10 @@ def test_training_testing_prediction_and_onnx_see_the_same_values(tmp_path, imag
     session = onnxruntime.InferenceSession(tmp_path / 'model.onnx')
     (scores,) = session.run(['L0'], {'image': np.float32(raw).transpose(2, 0, 1)[None]})
     assert abs(scores[0].max(0) - results[0].confidence[0]).max() < 1e-3
+    found = score(tmp_path / 'model.onnx', tmp_path / 'onnx', '--data-root', root)['folder']
+    assert found['metrics'] == pytest.approx(
+        results_in(run)['domains']['folder']['metrics'], abs=0.02
+    )
 
     photos = write_folder(tmp_path / 'photos', classes=2)
     assert command('infer', run, photos / 'images/val/0.png', '--out', tmp_path) == 1

@@ -14,6 +14,8 @@ from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.hierarchy import name_key
 
 FORMAT_VERSION = 2
+#: The key of ``meta.mmseg_hyp`` that lists the images of a checkpoint's calibrations.
+FITTED_IMAGES = 'calibration_images'
 #: Parts that only training uses, so that a checkpoint can be tested without them.
 _TRAINING_ONLY = ('auxiliary_head.', '.proj_head.')
 _EXTRA = '._extra_state'

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from mmseg_hyp.hierarchy import HierarchySource
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Options:
     work_dir: str | None = None
     launcher: str = 'none'
     device: str | None = None
-    hierarchy: str | None = None
+    hierarchy: 'HierarchySource | None' = None
     #: Whether to use mixed precision. In training, ``None`` leaves that to the hardware.
     amp: bool | None = None
 
@@ -33,12 +36,34 @@ class Options:
     show: bool = False
     wait_time: float = 2
 
+    mean: Sequence[float] = ()
+    std: Sequence[float] = ()
+    bgr: bool = False
+    classes: Sequence[str] = ()
+    probabilities: bool = False
+    hssn: bool = False
+    size_divisor: int | None = None
+
     accuracy: float | None = None
     all_images: bool = False
 
     @property
     def is_training(self) -> bool:
         return self.command == 'train'
+
+    @property
+    def onnx_flags(self) -> dict[str, Any]:
+        """The flags that were given to describe an ONNX file from elsewhere, with their values."""
+        given = {
+            '--mean': self.mean,
+            '--std': self.std,
+            '--bgr': self.bgr,
+            '--classes': self.classes,
+            '--probabilities': self.probabilities,
+            '--hssn': self.hssn,
+            '--size-divisor': self.size_divisor,
+        }
+        return {flag: value for flag, value in given.items() if value}
 
     @property
     def task_flags(self) -> list[str]:

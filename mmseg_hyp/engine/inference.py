@@ -24,16 +24,13 @@ class TrainedModel:
     """A model with a checkpoint's weights, and what the checkpoint says about it.
 
     Args:
-        checkpoint: From ``read_checkpoint``. It must fit the model.
+        model: The module, as :func:`load_module` returns it.
+        checkpoint: From ``read_checkpoint``. Only its metadata is read.
         spec: The model's description. Its hierarchy may be another than the checkpoint's.
-        settings: The settings from which the model is built.
-        classes: The classes of the data, if they are to be compared with the checkpoint's.
-        device: By default a GPU, if there is one.
         amp: Whether :meth:`predict_batch` uses mixed precision.
 
     Attributes:
         task: The model's task.
-        model: The module, in evaluation mode and with batch norm folded away.
         metadata: What this package stored in the checkpoint.
         calibration: The part of the checkpoint's calibration that holds under ``spec``'s tree.
         threshold: The probability that back-off asks for, if any.
@@ -41,17 +38,11 @@ class TrainedModel:
     """
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        spec: ModelSpec,
-        settings: Mapping[str, Any],
-        classes: Sequence[str] | None = None,
-        device: str | None = None,
-        amp: bool = False,
+        self, model: Any, checkpoint: Checkpoint, spec: ModelSpec, amp: bool = False
     ) -> None:
         self.spec, self.task, self.amp = spec, get_task(spec.task), amp
         self.metadata = metadata_of(checkpoint)
-        self.model = _load_module(settings, checkpoint, classes, device)
+        self.model = model
 
         self.calibration = dict(self.metadata.get('calibration', {}))
         self.why_no_threshold: str | None = None
@@ -92,12 +83,20 @@ class TrainedModel:
             return self.model.test_step(batch)
 
 
-def _load_module(
+def load_module(
     settings: Mapping[str, Any],
     checkpoint: Checkpoint,
-    classes: Sequence[str] | None,
-    device: str | None,
+    classes: Sequence[str] | None = None,
+    device: str | None = None,
 ) -> Any:
+    """Build a model with a checkpoint's weights, in evaluation mode and with batch norm folded.
+
+    Args:
+        settings: The settings from which the model is built.
+        checkpoint: From ``read_checkpoint``. It must fit the model.
+        classes: The classes of the data, if they are to be compared with the checkpoint's.
+        device: By default a GPU, if there is one.
+    """
     with DefaultScope.overwrite_default_scope('mmseg'), warnings.catch_warnings():
         warnings.filterwarnings('ignore', '.*(build_loss|avg_non_ignore)')  # Nothing is trained.
         model = revert_sync_batchnorm(MODELS.build(settings))

@@ -1,6 +1,7 @@
 """Temperature scaling and back-off for any model's logits."""
 
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -151,7 +152,7 @@ class Calibrator:
                 raise InputError(f'{path} is from a newer mmseg_hyp: upgrade it')
             calibrator = cls(**content['settings'], group_labels=dict(content['group_labels']))
             temperature, threshold = content['temperature'], content['threshold']
-            if not (temperature > 0 and (threshold is None or 0 <= threshold <= 1)):
+            if not (0 < temperature < math.inf and (threshold is None or 0 <= threshold <= 1)):
                 raise InputError(f'{path} needs a positive temperature, and a threshold up to 1')
         except InputError:
             raise

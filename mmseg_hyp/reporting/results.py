@@ -17,7 +17,13 @@ FILE_NAME = 'results.json'
 FORMAT_VERSION = 2
 #: The paper's names for the models that our config files start with.
 _METHODS = {'flat_hyp': 'Flat-Hyp', 'flat_euc': 'Flat-Euc', 'hssn': 'HSSN'}
-_MARKS = {'smoke': 'smoke run', 'tta': 'TTA', 'amp': 'mixed precision', 'calibration': 'calibrated'}
+_MARKS = {
+    'onnx': 'ONNX',
+    'smoke': 'smoke run',
+    'tta': 'TTA',
+    'amp': 'mixed precision',
+    'calibration': 'calibrated',
+}
 
 
 @dataclass(frozen=True)
@@ -91,8 +97,8 @@ def load(path: Path) -> dict[str, Any]:
 def load_runs(arguments: Sequence[str | Path]) -> list[Run]:
     """Read ``[METHOD[/NETWORK]=]PATH`` arguments, where a path is a results file or its folder.
 
-    A run without a name is named after its config. Where runs differ in protocol, or would share
-    a name, their names say so.
+    A run without a name is named after its model or its config. Where runs differ in protocol,
+    or would share a name, their names say so.
     """
     loaded = []
     for argument in map(str, arguments):
@@ -115,6 +121,8 @@ def load_runs(arguments: Sequence[str | Path]) -> list[Run]:
 
 
 def _default_label(results: dict[str, Any]) -> tuple[str, str, str]:
+    if results.get('name'):
+        return results['name'], '/', ''
     stem = Path(results['config'] or 'model').stem
     for prefix, method in _METHODS.items():
         if stem.startswith(f'{prefix}_'):

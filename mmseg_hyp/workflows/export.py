@@ -1,6 +1,5 @@
 """Writing an ONNX file that predicts what ``Predictor`` does."""
 
-import json
 import logging
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmseg_hyp import __version__
+from mmseg_hyp.checkpoints.onnx_metadata import metadata_for_export
 from mmseg_hyp.checkpoints.outputs import check_outputs, output_beside, write_outputs
 from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.errors import InputError
@@ -60,9 +59,9 @@ def _serialise(exported: OnnxModel, predictor: Predictor) -> bytes:
         inputs = {'resized': exported.resizing(images).clone(), 'image': images}
         model = _to_onnx(exported.graph, inputs, exported.output_names)
         _prepend(_to_onnx(exported.resizing, {'image': images}, ['resized']), model)
-    metadata = {**exported.metadata, 'calibration': predictor.calibration, 'mmseg_hyp': __version__}
-    for key, value in metadata.items():
-        model.metadata_props.add(key=key, value=json.dumps(value))
+    metadata = metadata_for_export(exported.metadata, predictor.spec, predictor.metadata)
+    for key, text in metadata.items():
+        model.metadata_props.add(key=key, value=text)
     return model.SerializeToString()
 
 

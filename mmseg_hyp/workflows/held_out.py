@@ -6,12 +6,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from mmseg_hyp.checkpoints.reading import FITTED_IMAGES
 from mmseg_hyp.engine.datasets import members
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.utils.files import file_digest
-
-#: The key of ``meta.mmseg_hyp`` that lists the images of a checkpoint's calibrations.
-FITTED_IMAGES = 'calibration_images'
 
 
 def _paths(dataset: Any) -> list[str]:

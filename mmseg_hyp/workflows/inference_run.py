@@ -12,7 +12,7 @@ from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.checkpoints.reading import read_checkpoint
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.config.options import Options
-from mmseg_hyp.engine.inference import TrainedModel
+from mmseg_hyp.engine.inference import TrainedModel, load_module
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy.group_labels import groups_in
 from mmseg_hyp.task import DataUse
@@ -45,7 +45,8 @@ class InferenceRun(TrainedModel):
         if stored and stored.branches and not options.hierarchy:
             spec = dataclasses.replace(spec, branches=stored.branches)
         meta, settings = self._preparation.dataset_meta, model_of(self._preparation.config)
-        super().__init__(self.checkpoint, spec, settings, meta.get('classes'), options.device)
+        module = load_module(settings, self.checkpoint, meta.get('classes'), options.device)
+        super().__init__(module, self.checkpoint, spec)
         self.task.prepare_model(self.model, (), has_other_readers=False)
         self.ignore_index: int = getattr(self.dataset, 'ignore_index', 255)
         self.unlabelled = meta.get('unlabelled_classes', ())

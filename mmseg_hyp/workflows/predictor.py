@@ -10,7 +10,7 @@ from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.checkpoints.reading import read_checkpoint
 from mmseg_hyp.data.image_format import ImageSummary
 from mmseg_hyp.data.images import Raster
-from mmseg_hyp.engine.inference import TrainedModel
+from mmseg_hyp.engine.inference import TrainedModel, load_module
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
 from mmseg_hyp.reporting.prediction import Prediction
@@ -54,7 +54,7 @@ class Predictor(TrainedModel):
             if not 0 <= threshold <= 1:
                 raise InputError(f'the threshold is a probability from 0 to 1, got {threshold}')
 
-        super().__init__(stored, spec, settings, device=device, amp=amp)
+        super().__init__(load_module(settings, stored, device=device), stored, spec, amp)
         task.prepare_model(self.model, (), has_other_readers=False)
         self.steps = self.steps  # A pipeline that cannot run is refused now.
         if threshold is not None:

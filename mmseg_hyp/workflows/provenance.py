@@ -13,6 +13,7 @@ import torch
 from mmengine import Config, dist
 
 import mmseg_hyp
+from mmseg_hyp.checkpoints.reading import FITTED_IMAGES
 from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.config.options import Options
 from mmseg_hyp.engine.datasets import sample_infos
@@ -20,7 +21,6 @@ from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.task import Entry
 from mmseg_hyp.utils.settings import datasets_of
-from mmseg_hyp.workflows.held_out import FITTED_IMAGES
 
 
 def describe_dataset(dataset: Any, fitted_images: int) -> Entry:
@@ -91,10 +91,13 @@ def describe_test(
 def finished_domains(
     work_dir: Path, heading: Mapping[str, Any], descriptions: Mapping[str, Entry]
 ) -> dict[str, dict[str, Entry]]:
-    """Return the entries, with their subsets', of each domain that need not run again."""
+    """Return the entries, with their subsets', of each domain that need not run again.
+
+    There are none for a heading without a fingerprint, whose weights are unknown.
+    """
     finished: dict[str, dict[str, Entry]] = {}
     path = work_dir / result_files.FILE_NAME
-    if dist.is_main_process() and path.exists():
+    if dist.is_main_process() and heading['fingerprint'] and path.exists():
         earlier = result_files.load(path)
         entries = earlier['domains'] if earlier.get('fingerprint') == heading['fingerprint'] else {}
         for name, description in descriptions.items():

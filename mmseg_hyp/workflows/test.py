@@ -12,7 +12,7 @@ from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.config.options import Options
 from mmseg_hyp.engine.datasets import subsets_by_path
-from mmseg_hyp.engine.inference import TrainedModel
+from mmseg_hyp.engine.inference import TrainedModel, load_module
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.reporting.report import PAGE, write_report
@@ -39,13 +39,24 @@ def test(options: Options) -> None:
     preparation = prepare(source, options, DataUse(checkpoint=checkpoint))
     model = _load_model(preparation, checkpoint, options)
     del checkpoint
+    heading = describe_test(preparation.config, options, model, checkpoint_file)
+    score_domains(TestRunner(preparation.config, model.model), preparation, model, options, heading)
+    print_summary(preparation.config.work_dir)
 
+
+def score_domains(
+    runner: TestRunner,
+    preparation: Preparation,
+    model: TrainedModel,
+    options: Options,
+    heading: dict[str, Any],
+) -> None:
+    """Score a loaded model on each domain, and save the results below ``heading`` after each."""
     entries = {}
     for name, dataset in preparation.datasets.items():
         left_out = drop_fitted_images(dataset, name, model.metadata)
         entries[name] = describe_dataset(dataset, left_out)
 
-    runner = TestRunner(preparation.config, model.model)
     loops = {name: _build_loop(runner, preparation, name) for name in preparation.datasets}
     pictures = PictureHook(preparation.task, options)
     runner.register_hook(pictures)
@@ -54,7 +65,6 @@ def test(options: Options) -> None:
     runner.select_loop(next(iter(loops.values())))
     runner.call_hook('before_run')
 
-    heading = describe_test(preparation.config, options, model, checkpoint_file)
     finished = finished_domains(Path(runner.work_dir), heading, entries)
     for name, loop in loops.items():
         if name in finished:
@@ -69,9 +79,12 @@ def test(options: Options) -> None:
             _save(runner, model, heading, finished, list(loops))
     runner.call_hook('after_run')
 
+
+def print_summary(work_dir: str) -> None:
+    """Print the scores that a test has saved, on the main rank."""
     if dist.is_main_process():
-        print(terminal_summary(result_files.load_runs([runner.work_dir])))
-        print(f'Report: {Path(preparation.config.work_dir, PAGE)}')
+        print(terminal_summary(result_files.load_runs([work_dir])))
+        print(f'Report: {Path(work_dir, PAGE)}')
 
 
 def _load_model(preparation: Preparation, checkpoint: Checkpoint, options: Options) -> TrainedModel:
@@ -80,7 +93,9 @@ def _load_model(preparation: Preparation, checkpoint: Checkpoint, options: Optio
     def load(member: Checkpoint) -> TrainedModel:
         if 'calibration' in metadata_of(member):
             _require_calibrated_way(ModelSpec.stored_in(member), spec, options)
-        return TrainedModel(member, spec, model_of(preparation.config), classes)
+        return TrainedModel(
+            load_module(model_of(preparation.config), member, classes), member, spec
+        )
 
     model = load(checkpoint)
     if options.ensemble:

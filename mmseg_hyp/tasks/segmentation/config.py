@@ -9,7 +9,7 @@ from mmengine import Config
 
 from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
 from mmseg_hyp.tasks.segmentation.data_facts import DataFacts
 from mmseg_hyp.tasks.segmentation.datasets.base import StreetScenes
 from mmseg_hyp.tasks.segmentation.datasets.loading import step_name
@@ -51,7 +51,7 @@ def apply_options(config: Config, options: 'Options') -> None:
 
 
 def _use_hierarchy(
-    config: Config, hierarchy: str, phases: Sequence[str], names_folders: bool = True
+    config: Config, hierarchy: HierarchySource, phases: Sequence[str], names_folders: bool = True
 ) -> None:
     """Score under this tree, and add a ``HierarchyMetric`` to an evaluator that has none.
 

@@ -29,6 +29,8 @@ from mmseg_hyp.tasks.segmentation.prediction import Segmentation
 _LARGE_SIZES = ((701, 1103), (1401, 2203), (2101, 3303))
 #: A larger image is only used if its class scores are at most this many values (600 MB).
 _MAX_SCORES = 150_000_000
+#: The name of an HSSN model's last output.
+NODE_LOGITS = 'node_logits'
 
 
 class SegmentationInput(nn.Module):
@@ -61,7 +63,8 @@ class SegmentationGraph(nn.Module):
     Attributes:
         output_names: ``L0``, ``L1``, ... are the scores whose argmax is the label and whose maximum
             is its confidence. They are probabilities for a flat model. For HSSN they are path
-            scores, and its probabilities follow as ``L0_probabilities``, ``L1_probabilities``, ...
+            scores, and its probabilities follow as ``L0_probabilities``, ``L1_probabilities``, ...,
+            and then ``node_logits``, from which ``test`` scores it.
     """
 
     def __init__(self, model: Any, hierarchy: Hierarchy) -> None:
@@ -86,6 +89,7 @@ class SegmentationGraph(nn.Module):
         if hasattr(last_head(model), 'hierarchy'):
             self.path_sums = path_scores(torch.eye(sum(hierarchy.sizes)).log(), hierarchy)
             self.output_names += [f'{name}_probabilities' for name in self.output_names]
+            self.output_names.append(NODE_LOGITS)
 
         for owner in list(model.modules()):
             for name, child in owner.named_children():
@@ -106,7 +110,7 @@ class SegmentationGraph(nn.Module):
         leaves = logits[:, : self.num_classes].softmax(1)
         probabilities = [leaves, *_mix_channels(leaves, self.parent_sums)]
         if self.path_sums:
-            return (*_mix_channels(logits.softmax(1), self.path_sums), *probabilities)
+            return (*_mix_channels(logits.softmax(1), self.path_sums), *probabilities, logits)
         return tuple(probabilities)
 
     def _normalise(self, images: Tensor) -> Tensor:

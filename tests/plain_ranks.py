@@ -1,0 +1,38 @@
+"""Runs two ranks in a process that has not loaded OpenMMLab, for ``test_plain_pytorch.py``."""
+
+import json
+import multiprocessing
+import random
+import sys
+
+import torch
+from torch import distributed
+
+import mmseg_hyp
+
+
+def score(rank, folder):
+    distributed.init_process_group('gloo', f'file://{folder}/store', rank=rank, world_size=2)
+    logits, labels = torch.load(f'{folder}/batch.pt')
+    share = slice(0, 1) if rank else slice(1, None)
+    scores = mmseg_hyp.HierarchyScores('cityscapes')
+    scores.update(logits[share], labels[share])
+    result = {key: float(value) for key, value in scores.compute().items()}
+    result['pixels'] = sum(map(sum, scores.levels()['L0']['confusion']))
+    torch.save(result, f'{folder}/{rank}.pt')
+    distributed.destroy_process_group()
+
+
+if __name__ == '__main__':
+    for name in set(mmseg_hyp.__all__) - {'Predictor', 'evaluate'}:
+        getattr(mmseg_hyp, name)
+    fork = multiprocessing.get_context('fork')
+    ranks = [fork.Process(target=score, args=(rank, sys.argv[1])) for rank in range(2)]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join()
+    loaded = sorted({'mmseg', 'mmengine', 'mmcv'} & set(sys.modules))
+    state = random.getstate()
+    assert callable(mmseg_hyp.evaluate)
+    print(json.dumps({'loaded': loaded, 'import_drew_numbers': random.getstate() != state}))
