@@ -30,6 +30,7 @@ nav:
       - Train a model: training.md
       - Evaluate a model: evaluation.md
       - Calibrate, predict and export: deployment.md
+      - Use any model in plain PyTorch: pytorch.md
   - Regression:
       - Losses and horizon lines: horizon.md
       - Stereo disparity: stereo.md
@@ -39,6 +40,7 @@ nav:
       - Analyse and reproduce: analysis.md
       - Differences from the papers: differences.md
   - Python reference:
+      - Plain PyTorch: reference/pytorch.md
       - Prediction: reference/prediction.md
       - Hierarchies: reference/hierarchy.md
       - Hyperbolic classifier: reference/geometry.md

@@ -99,6 +99,16 @@ def test_the_groups_of_an_hssn_model_follow_its_own_class_order(fruit):
     assert found == expected_scores(nodes, hssn=True)
 
 
+def test_a_folder_may_lack_some_of_the_models_classes(fruit):
+    def with_plum(images):
+        logits = by_colour(images)
+        return torch.cat([torch.full_like(logits[:, :1], -99), logits], 1)
+
+    tree = {'rest': ['background'], 'fruit': ['apple', 'pear', 'plum']}
+    found = scores_of(with_plum, f'a={fruit}', hierarchy=tree, classes=['plum', *FRUIT])
+    assert found == expected_scores(by_colour)
+
+
 def test_a_model_may_lack_the_classes_that_a_domain_never_labels(tmp_path):
     camvid = ['sky', 'building', 'pole', 'road', 'sidewalk', 'vegetation', 'traffic sign', 'fence']
     camvid += ['car', 'person', 'rider']

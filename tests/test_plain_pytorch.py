@@ -213,7 +213,8 @@ def test_a_saved_calibrator_predicts_the_same(tmp_path):
         (dict(temperature=-1), 'needs a positive temperature'),
         (dict(temperature=float('inf')), 'needs a positive temperature'),
         (dict(temperature='1,5'), 'is damaged'),
-        (dict(settings={}), 'is damaged'),
+        (dict(settings={}), 'is damaged.*hierarchy'),
+        (dict(group_labels=[[9, 'boat']]), "calibration.json: group_labels names 'boat'"),
     ],
 )
 def test_a_damaged_calibration_is_refused(calibrator, tmp_path, changes, message):

@@ -1,6 +1,6 @@
 """Give a SegFormer from ``transformers`` a hyperbolic classifier, train it, and write its report.
 
-Run it as ``python examples/plain_pytorch/with_transformers.py FOLDER``. It downloads 14 MB.
+Run it as ``python examples/plain_pytorch/with_transformers.py FOLDER``. It downloads MiT-B0.
 """
 
 import sys

@@ -149,15 +149,18 @@ class Calibrator:
         try:
             content = json.loads(Path(path).expanduser().read_bytes())
             if content['format_version'] > FORMAT_VERSION:
-                raise InputError(f'{path} is from a newer mmseg_hyp: upgrade it')
+                raise InputError('the file is from a newer mmseg_hyp: upgrade it')
             calibrator = cls(**content['settings'], group_labels=dict(content['group_labels']))
             temperature, threshold = content['temperature'], content['threshold']
             if not (0 < temperature < math.inf and (threshold is None or 0 <= threshold <= 1)):
-                raise InputError(f'{path} needs a positive temperature, and a threshold up to 1')
-        except InputError:
-            raise
-        except (ValueError, LookupError, TypeError):
-            raise InputError(f'{path} is damaged, or is not from Calibrator.save') from None
+                raise InputError('the file needs a positive temperature, and a threshold up to 1')
+        except InputError as error:
+            raise InputError(f'{path}: {error}') from None
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(
+                f'{path} is damaged, or is not from Calibrator.save ({type(error).__name__}, '
+                f'{error}): fit and save it again'
+            ) from None
         calibrator.temperature, calibrator.threshold = temperature, threshold
         return calibrator
 
