@@ -57,7 +57,7 @@ def test_a_known_temperature_is_found(normalisation):
     labels = rbc.normalise(logits, normalisation).multinomial(1)[:, 0]
     sample = LogitSample(2.5 * logits, labels, normalisation=normalisation)
     assert fit_temperature({'': sample}) == pytest.approx(2.5, rel=0.05)
-    (before,), (after,) = sample.scores(1), sample.scores(2.5)
+    before, after = sample.scores(1)[0], sample.scores(2.5)[0]
     assert after['ECE'] < 1 < before['ECE']
     assert after['NLL'] == pytest.approx(sample.total_nll(2.5) / 40_000, rel=1e-5)
 
@@ -238,7 +238,7 @@ def test_a_pooling_hssn_head_exports_for_any_size(tmp_path):
     assert command('export', tmp_path / 'm.pth') == 0
     content = (tmp_path / 'm.onnx').read_bytes()
     found = onnxruntime.InferenceSession(content).run(None, {'image': np.ones((3, 3, 17, 64), 'f')})
-    assert [own.shape for own in found] == 2 * [(3, 3, 17, 64), (3, 2, 17, 64)]
+    assert [own.shape for own in found] == [(3, nodes, 17, 64) for nodes in (3, 2, 3, 2, 5)]
     assert str(REPOSITORY).encode() not in content
 
 
