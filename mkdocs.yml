@@ -25,6 +25,7 @@ nav:
       - Tutorial: tutorial.md
   - Segmentation:
       - Use your own data: own-data.md
+      - Use labels at any level: group-labels.md
       - Use the street-scene datasets: data.md
       - Choose a head and a hierarchy: models.md
       - Train a model: training.md

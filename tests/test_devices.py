@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mmseg_hyp import GroupCrossEntropy, GyroplaneClassifier, HierarchyScores, HSSNLoss
+from mmseg_hyp import GroupCrossEntropy, GyroplaneClassifier, HierarchyScores, HSSNLoss, Predictor
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.ops.resizing import Resize, Resized
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
@@ -247,3 +247,21 @@ def test_nccl_ranks_train_and_give_the_scores_of_one_process(ranks, streets, tmp
     )
     assert found['images'] == 5
     assert found['metrics'] == pytest.approx(expected['metrics'], abs=0.01)
+
+
+@pytest.mark.parametrize('flags', [[], ['--fp32']], ids=['default', 'fp32'])
+def test_the_commands_turn_tf32_off_where_they_promise_float32(flags, streets, tmp_path):
+    allowed = {True: set(), False: set()}
+
+    def record(module, _):
+        if isinstance(module, GyroplaneClassifier):
+            allowed[module.training].add(torch.backends.cudnn.allow_tf32)
+
+    data = ['--data-root', streets]
+    with torch.nn.modules.module.register_module_forward_pre_hook(record):
+        assert command('train', TINY, '--smoke', *data, '--work-dir', tmp_path, *flags) == 0
+        assert command('test', TINY, tmp_path, *data) == 0
+        Predictor(tmp_path)(next(streets.rglob('*leftImg8bit.png')))
+    assert allowed == {True: {not flags}, False: {False}}
+    assert results_in(tmp_path)['tf32'] is False
+    assert torch.backends.cudnn.allow_tf32

@@ -17,6 +17,7 @@ from mmseg_hyp.engine.speed import prepare_for_inference
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.ops.precision import without_tf32
 from mmseg_hyp.task import get_task
 
 
@@ -79,7 +80,7 @@ class TrainedModel:
     def predict_batch(self, batch: Mapping[str, Any]) -> list[Any]:
         """Return the model's prediction for each sample of a batch from its test pipeline."""
         device = unwrapped(self.model).data_preprocessor.device
-        with torch.autocast(device.type, enabled=self.amp):
+        with torch.autocast(device.type, enabled=self.amp), without_tf32():
             return self.model.test_step(batch)
 
 

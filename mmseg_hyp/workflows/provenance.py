@@ -83,6 +83,7 @@ def describe_test(
         'protocol': config.protocol,
         'tta': 'module' in config.model,
         'amp': bool(config.test_cfg.get('fp16')),
+        'tf32': False,  # Files without this key may come from a GPU that used TF32.
         'versions': versions,
         'fingerprint': digest.hexdigest(),
     }

@@ -14,6 +14,7 @@ from mmseg_hyp.config.options import Options
 from mmseg_hyp.engine.datasets import subsets_by_path
 from mmseg_hyp.engine.inference import TrainedModel, load_module
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.ops.precision import without_tf32
 from mmseg_hyp.reporting import results as result_files
 from mmseg_hyp.reporting.report import PAGE, write_report
 from mmseg_hyp.reporting.report_pictures import PictureFolder
@@ -146,7 +147,8 @@ def _score_domain(
         if hasattr(metric, 'subset_of'):
             metric.subset_of = subsets_by_path(dataset)
     runner.select_loop(loop)
-    entry = {**description, 'metrics': loop.run()}
+    with without_tf32():
+        entry = {**description, 'metrics': loop.run()}
     if not dist.is_main_process():
         return {name: entry}
 

@@ -12,6 +12,7 @@ from mmengine.runner import Runner
 from mmseg_hyp.data.class_table import ClassTable
 from mmseg_hyp.data.folders.history import TrainingRecord
 from mmseg_hyp.engine.wrappers import unwrapped
+from mmseg_hyp.ops.precision import without_tf32
 from mmseg_hyp.utils.files import write_text
 
 
@@ -52,6 +53,7 @@ class ValidationCheckHook(Hook):
     priority = 'LOW'
 
     @torch.no_grad()
+    @without_tf32()
     def before_train(self, runner: Runner) -> None:
         if runner.val_loop:
             model = unwrapped(runner.model)
