@@ -1,7 +1,7 @@
 """The interface between the commands and a kind of model.
 
 The commands know no model, dataset or score by name. They ask the config's ``Task``, so a new task
-is one new package that calls :func:`register_task`. ``CONTRIBUTING.md`` has an example.
+is one new module or package that calls :func:`register_task`. ``CONTRIBUTING.md`` has an example.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ class Score:
         name: The last part of its keys in a metric's result, such as ``'mIoU'`` in ``'L0/mIoU'``.
         label: Its name in words.
         unit: Such as ``'percent'`` or ``'pixels'``.
-        higher_is_better: Which way runs are ranked by it.
+        higher_is_better: Which of several runs' values is set in bold as the best.
         table: The title of the paper-style table that has it, for a task with levels.
         summarises_reliability: Whether it is printed under the reliability diagram.
     """
@@ -57,9 +57,11 @@ class DataUse:
     Attributes:
         is_training: Whether they are a training's, called ``'train'`` and ``'val'``. Otherwise
             they are domains to score.
-        checkpoint: The model that is scored or resumed, or one that a new training follows.
-        is_new_model: Whether the data, and not ``checkpoint``, decides what the model is.
-        runs_metrics: Whether the config's evaluator scores the datasets that are not trained on.
+        checkpoint: The model that is scored or resumed. For a new training, it is the model of
+            ``load_from``, or else the one that was last trained in the work directory.
+        is_new_model: Whether a new training starts, so that the classes and the image format come
+            from the data and not from ``checkpoint``.
+        runs_metrics: Whether the config's evaluator is used. ``calibrate`` does not use it.
     """
 
     is_training: bool = False
@@ -73,7 +75,8 @@ class OnnxModel:
     """What a task exports.
 
     Attributes:
-        graph: Maps images (N, C, H, W), with their raw values, to the outputs.
+        graph: Maps float32 images (N, C, H, W) of any size to the outputs. The images are RGB
+            from 0 to 255, so the graph has to do the normalisation of the data preprocessor too.
         output_names: A name for each output.
         metadata: Stored in the file, each value as JSON.
         resizing: A module that runs before ``graph`` and is traced apart from it, because it
@@ -97,7 +100,8 @@ class Task:
     name: ClassVar[str]
     #: The scores of the task's metrics.
     scores: ClassVar[Sequence[Score]] = ()
-    #: The commands beyond those three, and the optional flags, that the task supports.
+    #: The commands beyond those three, and the optional flags, that the task supports, such as
+    #: ``'infer'`` and ``'--domains'``. ``'--show'`` stands for ``--show-dir`` too.
     features: ClassVar[frozenset[str]] = frozenset()
     #: Registered models or heads by which a config without ``task`` is recognised.
     model_types: ClassVar[tuple[str, ...]] = ()
@@ -118,7 +122,7 @@ class Task:
             others = [name for name, task in _TASKS.items() if feature in task.features]
             raise InputError(
                 f'a {self.name} model does not support {feature}, which is for '
-                f'{" and ".join(others)} models'
+                f'the tasks {", ".join(others)}'
             )
 
     # The config. Only `config.final` calls the two methods that edit it.
@@ -191,7 +195,10 @@ class Task:
     # `infer` and `Predictor`.
 
     def predict(self, model: 'TrainedModel', images: Sequence['np.ndarray']) -> 'Prediction':
-        """Predict for one image (H, W, C), or for two if the task has the feature ``--right``."""
+        """Predict for one image, or for two if the task supports ``--right``.
+
+        An image is RGB (H, W, 3) of type uint8, unless the model was trained on another format.
+        """
         raise NotImplementedError
 
     # `calibrate`.
@@ -211,7 +218,11 @@ class Task:
         raise NotImplementedError
 
     def onnx_error(self, outputs: Mapping[str, 'np.ndarray'], expected: Any) -> float:
-        """Measure how far one image's ONNX outputs are from its prediction, on a scale of 1."""
+        """Measure how far one image's ONNX outputs are from the result of :meth:`predict`.
+
+        The outputs have no batch dimension. The export is refused above 1e-3, so return a
+        difference of probabilities, or one that is relative to the output's range.
+        """
         raise NotImplementedError
 
     def large_image_size(self, model: 'TrainedModel') -> tuple[int, int]:

@@ -92,7 +92,8 @@ optim_wrapper = dict(offsets=None, normals=None)
     assert command('train', config, '--smoke', *flags) == 0
     assert command('test', config, tmp_path / 'run', *flags) == 0
     metrics = results_in(tmp_path / 'run')['domains']['cityscapes']['metrics']
-    assert {key[3:] for key in metrics} == {'mIoU', 'mAcc', 'aAcc'}
+    assert {'L0/mIoU', 'L1/aAcc'} <= set(metrics)
+    assert not [key for key in metrics if 'ECE' in key]
     assert 'no calibration scores, because Mask2FormerHead' in capsys.readouterr().out
     assert 'Reliability' not in (tmp_path / 'run/report.html').read_text()
     image = next(streets.glob('leftImg8bit/val/*/*'))

@@ -2,11 +2,13 @@ import csv
 import json
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.reporting import page, results
+from mmseg_hyp.reporting.results import units_note
 from tests.formats import write
 from tests.helpers import TINY, command, results_in
 
@@ -177,3 +179,12 @@ def test_runs_under_different_trees_are_not_ranked(tested):
         text = (tested / name).read_text()
         assert 'different hierarchies' in text
         assert not any(bold in text for bold in (' best"', '**', 'textbf'))
+
+
+def test_a_score_that_no_task_declares_is_not_said_to_be_in_percent():
+    results = {
+        'scores': {'L0/mIoU': {'unit': 'percent'}},
+        'domains': {'day': {'metrics': {'L0/mIoU': 50.0, 'share': 0.69}}},
+    }
+    run = SimpleNamespace(results=results, domains=results['domains'])
+    assert units_note([run]) == 'in percent, except share in the units of their metric'

@@ -94,4 +94,7 @@ def _describe(error: Exception) -> str:
     # Most others come from a library that was given a wrong setting. Some are problems of ours.
     with tempfile.NamedTemporaryFile('w', prefix='mmseg-hyp-', suffix='.log', delete=False) as log:
         traceback.print_exception(error, file=log)
+    if not message:  # A bare assertion says nothing, but its source line often does.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        message = f'`{frame.line}` failed in {frame.name} of {frame.filename}'
     return f'{type(error).__name__}: {message[:_LONGEST_MESSAGE]}\nThe details are in {log.name}'

@@ -42,7 +42,7 @@ class _PartialResult:
 class StreamingMetric(BaseMetric):
     """The base class of metrics that sum per-image counts as the images arrive.
 
-    A subclass calls :meth:`keep` for each image in ``process``, and implements :meth:`compute`.
+    A subclass calls :meth:`add_image` in ``process``, and implements :meth:`compute`.
 
     Args:
         keep_worst: The number of images with the lowest scores to keep.

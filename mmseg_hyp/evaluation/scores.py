@@ -75,8 +75,8 @@ def score_levels(
 def labelled_levels(statistics: Sequence[LevelStatistics], hierarchy: Hierarchy) -> list[int]:
     """Return the levels that the labels reach, lowest first.
 
-    Among group labels, a class that is alone in its group, such as the sky, does not count as a
-    finer label. It would give its level scores that are about that class only.
+    A dataset whose masks name only groups has no Level 0. That holds even if one of its groups has
+    a single class, such as the sky: the level's scores would be about that class alone.
     """
     pixels = [counts.confusion.sum(1) for counts in statistics]
     levels = []

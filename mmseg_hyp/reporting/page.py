@@ -23,6 +23,7 @@ from mmseg_hyp.reporting.results import (
     short_name,
     units_note,
 )
+from mmseg_hyp.utils.tables import format_score
 
 #: In a bin with fewer, the accuracy is mostly noise, so the diagram leaves it out.
 _FEWEST_PIXELS = 100
@@ -52,7 +53,7 @@ def render_page(runs: Sequence[Run]) -> str:
         confidence_colours=panels.CONFIDENCE_COLOURS.tolist(),
     )
     environment.filters.update(
-        score=lambda value: '\N{EN DASH}' if value is None else f'{value:.2f}',
+        score=lambda value: '\N{EN DASH}' if value is None else format_score(value),
         rgb=lambda colour: f'rgb({",".join(str(int(channel)) for channel in colour)})',
     )
     return environment.get_template('report.html.jinja').render(

@@ -28,6 +28,7 @@ from mmseg_hyp.reporting.results import (
     short_name,
     units_note,
 )
+from mmseg_hyp.utils.tables import format_score
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
                 scores = [found.get((row, network), {}).get(key) for row in rows]
                 best = best_score(runs, domain, key, scores)
                 for row, score in zip(rows.values(), scores, strict=True):
-                    row.append(('-', False) if score is None else (f'{score:.2f}', score == best))
+                    row.append(
+                        ('-', False) if score is None else (format_score(score), score == best)
+                    )
             blocks[domain] = rows
         depth = 3 if len(networks) > 1 else 2
         heads = [(*headings[key], network)[:depth] for key, network in columns]

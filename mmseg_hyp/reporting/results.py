@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mmseg_hyp.errors import InputError
+from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.reporting.migrations import migrate_results
 from mmseg_hyp.task import Score
 from mmseg_hyp.utils.files import write_text
@@ -150,7 +150,7 @@ def declared_scores(runs: Sequence[Run]) -> dict[str, dict[str, Any]]:
 
 
 def units_note(runs: Sequence[Run]) -> str:
-    """Name the scores' units, as in ``'in percent, and EPE in pixels'``."""
+    """Name the scores' units, as in ``'in percent, except EPE in pixels'``."""
     names_by_unit: dict[str, list[str]] = {}
     for key, score in declared_scores(runs).items():
         names = names_by_unit.setdefault(score['unit'], [])
@@ -162,7 +162,10 @@ def units_note(runs: Sequence[Run]) -> str:
     others = [
         f'{", ".join(names)} in {unit}' for unit, names in names_by_unit.items() if unit != usual
     ]
-    return ', and '.join([f'in {usual}', *others])
+    undeclared = [key for key in metric_keys(runs) if key not in declared_scores(runs)]
+    if undeclared:
+        others.append(f'{abbreviate(undeclared, 5)} in the units of their metric')
+    return f'in {usual}, except {"; ".join(others)}' if others else f'in {usual}'
 
 
 def metric_keys(runs: Sequence[Run]) -> list[str]:

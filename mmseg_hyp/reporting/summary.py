@@ -37,7 +37,7 @@ def terminal_summary(runs: Sequence[Run]) -> str:
 
     measures = list(dict.fromkeys(measure for _, scores in rows for measure in scores))
     headings = ['domain', 'run'] if several else ['domain']
-    headings += ['images', 'level' if level_names(runs) else 'of']
+    headings += ['images', 'level' if level_names(runs) else 'part']
     if not any(head[-1] for head, _ in rows):  # No score has a level or a prefix.
         headings.pop()
     table = text_table(

@@ -33,7 +33,8 @@ def verify(content: bytes, predictor: Predictor) -> dict[tuple[int, int], float]
         if not error <= _TOLERANCE:
             raise InputError(
                 f'on a {width}x{height} image, the ONNX model differs from `infer` by {error:.2g}, '
-                'so no file was written. Use `infer` or Predictor for this model'
+                'so no file was written. Use `infer` or Predictor for this model. If its task is '
+                'your own, check that the graph of onnx_model includes all preprocessing'
             )
         errors[height, width] = error
     return errors

@@ -42,6 +42,7 @@ def train(options: Options, hooks: Sequence[Hook] = ()) -> None:
         hooks: Added to the config's hooks, without being saved in it.
     """
     source = load_config(options.config, options.cfg_options)
+    # This draft names the data. The final config also needs what is found in that data.
     draft = apply_options(source, options)
     if options.smoke:
         _refuse_real_run(Path(draft.work_dir))
@@ -56,14 +57,17 @@ def train(options: Options, hooks: Sequence[Hook] = ()) -> None:
 
 
 def _refuse_real_run(work_dir: Path) -> None:
-    """A smoke run must not move days of training aside, where ``--resume`` would not find them."""
+    """Refuse a smoke run in the folder of a real one.
+
+    A new run moves old checkpoints into a subfolder, where ``--resume`` would not find them.
+    """
     last = last_checkpoint(work_dir)
     if last and not metadata_of(read_checkpoint(last)).get('smoke'):
         raise InputError(f'{work_dir} holds a real run: give the smoke run another --work-dir')
 
 
 def _try_model(config: Config) -> None:
-    """Build the model without memory, so that a mistake in it shows before the data is checked."""
+    """Build the model on the meta device, so that its errors show before the data is checked."""
     if task_of(config).depends_on_data(config):
         return
     init_default_scope(config.default_scope)
@@ -74,7 +78,7 @@ def _try_model(config: Config) -> None:
 
 
 def _checkpoint_to_resume(config: Config) -> str | None:
-    """Return the run's last checkpoint, unless ``load_from`` names another of its own.
+    """Return the run's last checkpoint, or the one in its folder that ``load_from`` names.
 
     A ``load_from`` in another folder only started this run. MMEngine would resume from it, and
     overwrite the later checkpoints.
@@ -121,13 +125,14 @@ def _build_runner(
 ) -> Runner:
     config = preparation.config
     runner = RUNNERS.build(config) if 'runner_type' in config else TrainRunner.from_cfg(config)
-    # The Runner takes these apart from the config, which it saves for later runs.
+    # These are set on the Runner and not in the config, which is saved for later runs.
     if resume_from:
         runner._load_from, runner._resume = resume_from, True
     runner._train_dataloader = {**config.train_dataloader, 'dataset': preparation.datasets['train']}
     if 'val' in preparation.datasets:
         runner._val_dataloader = {**config.val_dataloader, 'dataset': preparation.datasets['val']}
 
+    # The hook that checks loaded checkpoints also writes the model's description into new ones.
     guard_of(runner).model_spec = preparation.model_spec().to_json()
     task_hooks = preparation.task.training_hooks(preparation.facts, options)
     runner.register_custom_hooks([*hooks, *task_hooks, RecoveryHook()])
@@ -147,7 +152,7 @@ def _run(runner: Runner, preparation: Preparation, options: Options) -> None:
         with watchdog, without_tf32() if options.amp is False else nullcontext():
             runner.train()
     finally:
-        # Left to the garbage collector, each worker would be waited for in vain, for five seconds.
+        # If the garbage collector ended the workers, joining each would time out after 5 seconds.
         vars(runner.train_loop).pop('dataloader_iterator', None)
         for loader in loaders:
             loader._iterator = None

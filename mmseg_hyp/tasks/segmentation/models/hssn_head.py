@@ -20,7 +20,7 @@ from mmseg_hyp.hierarchy import HierarchySource, path_scores
 from mmseg_hyp.models.losses import HSSNLoss
 from mmseg_hyp.tasks.segmentation.models.chunked_loss import ChunkedLossMixin, stack_labels
 from mmseg_hyp.tasks.segmentation.models.loss_settings import corrected_head_arguments
-from mmseg_hyp.tasks.segmentation.models.stock_heads import fit_head_class, stock_classifier
+from mmseg_hyp.tasks.segmentation.models.stock_heads import stock_classifier, supported_head_class
 
 #: This is the value in the code that was released with HSSN.
 _EMBEDDING_CHANNELS = 256
@@ -34,7 +34,7 @@ def build_hssn_head(base: str, **settings: Any) -> BaseDecodeHead:
 
 @functools.cache
 def _with_hssn(base: str) -> type[BaseDecodeHead]:
-    stock = fit_head_class(base)
+    stock = supported_head_class(base)
     bases = (HSSNMixin, stock, ChunkedLossMixin)
     return type(f'HSSN{stock.__name__}', bases, {'__module__': __name__})
 

@@ -8,7 +8,7 @@ from mmseg.registry import MODELS
 from mmseg_hyp.models.classifier import GyroplaneClassifier
 from mmseg_hyp.tasks.segmentation.models.chunked_loss import use_chunked_loss
 from mmseg_hyp.tasks.segmentation.models.loss_settings import corrected_head_arguments
-from mmseg_hyp.tasks.segmentation.models.stock_heads import fit_head_class, stock_classifier
+from mmseg_hyp.tasks.segmentation.models.stock_heads import stock_classifier, supported_head_class
 
 
 @MODELS.register_module('HyperbolicHead')
@@ -30,7 +30,7 @@ def build_hyperbolic_head(
         feature_map: ``'exponential'`` or ``'clip'``; see ``GyroplaneClassifier``.
         **settings: The arguments of the stock head.
     """
-    head = fit_head_class(base)(**corrected_head_arguments(base, settings))
+    head = supported_head_class(base)(**corrected_head_arguments(base, settings))
     use_chunked_loss(head)
     channels = stock_classifier(head).in_channels
     head.conv_seg = GyroplaneClassifier(channels, head.num_classes, curvature, margin, feature_map)

@@ -37,7 +37,7 @@ def why_no_probabilities(head: Any) -> str | None:
     return None
 
 
-def fit_head_class(name: str) -> type[BaseDecodeHead]:
+def supported_head_class(name: str) -> type[BaseDecodeHead]:
     """Look up a registered head, refusing one that does not end in ``cls_seg``."""
     head = MODELS.get(name)
     if not isinstance(head, type):
