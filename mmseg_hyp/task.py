@@ -120,9 +120,9 @@ class Task:
         """Raise an error unless the task supports a command or a flag."""
         if feature not in self.features:
             others = [name for name, task in _TASKS.items() if feature in task.features]
+            names = ' and '.join(filter(None, [', '.join(others[:-1]), *others[-1:]]))
             raise InputError(
-                f'a {self.name} model does not support {feature}, which is for '
-                f'the tasks {", ".join(others)}'
+                f'a {self.name} model does not support {feature}, which is for {names} models'
             )
 
     # The config. Only `config.final` calls the two methods that edit it.

@@ -105,7 +105,7 @@ def test_an_option_keeps_the_spaces_within_its_value(typed, value):
         ('infer TRAINED STREETS --threshold 90', 'from 0 to 1'),
         ('infer TRAINED STREETS --device abacus', 'cannot be used'),
         ('infer STEREO STREETS', '--right'),
-        ('export STEREO', 'segmentation and horizon'),
+        ('export STEREO', 'which is for segmentation'),
         ('convert_checkpoint cdn TRAINED new.py', 'would be the config'),
         ('convert_checkpoint cdn TRAINED new.pth', 'not a cdn release'),
         (
