@@ -221,7 +221,7 @@ def test_an_interrupted_test_of_another_model_is_not_kept(fruit, tmp_path):
         (by_colour, dict(hssn=True), r'needs \(N, 5, ...\)'),
         (lambda x: by_colour(x).softmax(1), {}, r'0\.png: logits holds probabilities'),
         (lambda x: by_colour(x).argmax(1), {}, 'not their argmax'),
-        (lambda x: by_colour(x)[:, :2], {}, 'give the model 3 outputs'),
+        (lambda x: by_colour(x)[:, :2], {}, 'classes=.*give it 3 outputs'),
         (lambda x: by_colour(x).mean((2, 3)), {}, r'return \(N, K, h, w\)'),
         (lambda x: {'out': x}, {}, 'logits is of type dict'),
         (lambda x: functional.pad(x, (0, 0, 0, 16)), {}, 'Crop any padding'),
@@ -231,3 +231,31 @@ def test_an_interrupted_test_of_another_model_is_not_kept(fruit, tmp_path):
 def test_a_mistake_is_named_with_its_fix(fruit, model, settings, message):
     with pytest.raises(InputError, match=message):
         evaluate(model, **{'domains': f'a={fruit}', **settings})
+
+
+@pytest.mark.parametrize('hssn', [False, True])
+def test_a_model_with_camvids_11_classes_is_scored_under_its_own_tree(hssn, tmp_path):
+    tree = {
+        'above': ['sky'],
+        'built': ['building', 'pole', 'traffic sign', 'fence'],
+        'ground': ['road', 'sidewalk', 'vegetation'],
+        'moving': ['car', 'person', 'rider'],
+    }
+    names = 'sky,building,pole,road,sidewalk,vegetation,traffic sign,fence,car,person,rider'
+    classes, random_ids = names.split(','), np.random.default_rng(0).integers
+    labels, image = random_ids(12, size=(24, 32), dtype='u1'), random_ids(256, size=(24, 32, 3))
+    save(image.astype('u1'), tmp_path / 'test/a.png')
+    save(labels, tmp_path / 'testannot/a.png')
+    logits = 2 * torch.randn(1, 15 if hssn else 11, 6, 8)
+    scores = HierarchyScores(tree, classes, hssn=hssn, ignore_index=11)
+    scores.update(logits, torch.from_numpy(labels)[None])
+
+    settings = dict(classes=classes, hierarchy=tree, hssn=hssn)
+    found = scores_of(lambda images: logits, f'camvid={tmp_path}', **settings)
+    assert found == pytest.approx({k: float(v) for k, v in scores.compute().items()}, abs=1e-3)
+
+
+def test_a_wrong_class_order_gets_a_note(fruit):
+    results = evaluate(lambda images: by_colour(images)[:, [2, 0, 1]], f'a={fruit}')
+    assert 'always answering background' in results['domains']['a']['notes'][-1]
+    assert 'always answering' not in str(evaluate(by_colour, f'a={fruit}'))

@@ -290,7 +290,7 @@ def test_a_plain_optimiser_is_refused_and_stays_in_the_ball_once_combined(kind):
     ('change', 'message'),
     [
         (lambda x, y: (x.softmax(1), y), 'logits holds probabilities.*before the softmax'),
-        (lambda x, y: (x[:, :4], y), r'logits has the shape \(2, 4.*give the model \d outputs'),
+        (lambda x, y: (x[:, :4], y), r'logits has the shape \(2, 4.*give it \d outputs'),
         (lambda x, y: (x[0], y[0]), r'logits has the shape.*logits\[None\]'),
         (lambda x, y: (x.movedim(1, -1), y), r'logits has the shape.*movedim\(-1, 1\)'),
         (lambda x, y: (x.argmax(1), y), 'logits has the dtype.*not their argmax'),
@@ -316,3 +316,30 @@ def test_a_wrong_batch_is_refused_with_the_argument_and_the_fix(change, message)
 def test_the_logits_of_an_hssn_model_are_recognised():
     with pytest.raises(InputError, match='pass hssn=True'):
         HierarchyScores(TREE).update(torch.randn(1, 7), torch.tensor([0]))
+
+
+def test_a_collection_keeps_different_trees_apart_after_an_ignored_batch():
+    trees = {'ab': {'x': ['a', 'b'], 'y': ['c']}, 'bc': {'x': ['a'], 'y': ['b', 'c']}}
+    scores = MetricCollection({name: HierarchyScores(tree) for name, tree in trees.items()})
+    logits = torch.tensor([[0.0, 5, 0]])
+    for label in (255, 0):
+        scores.update(logits, torch.tensor([label]))
+    result = scores.compute()
+    assert (result['ab_L1/aAcc'], result['bc_L1/aAcc']) == (100, 0)
+
+
+def test_classes_may_select_from_a_preset():
+    tree = HierarchyScores('cityscapes', ['sky', 'car', 'bus']).hierarchy
+    assert tree.levels == (('sky', 'car', 'bus'), ('sky', 'vehicle'))
+
+
+def test_likely_mistakes_in_a_batch_are_named():
+    scores, logits = HierarchyScores('cityscapes'), 3 * torch.randn(1, 19, 9, 12)
+    labels = torch.randint(19, (1, 36, 48))
+    with pytest.warns(UserWarning, match='sigmoid'):
+        scores.update(logits.sigmoid(), labels)
+    with pytest.raises(InputError, match='swapped'):
+        scores.update(logits, labels.mT)
+    for hierarchy in (11, ['road', 'car']):
+        with pytest.raises(InputError, match=r'Hierarchy\.flat'):
+            HierarchyScores(hierarchy)

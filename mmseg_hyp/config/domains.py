@@ -3,6 +3,7 @@
 import copy
 import difflib
 import re
+from pathlib import Path
 from typing import Any
 
 from mmengine import Config
@@ -44,7 +45,8 @@ def dataset_class(name: str, task: Task) -> Any:
         problem = f'unknown dataset {name!r}'
         if close := difflib.get_close_matches(name.lower(), task.datasets, n=1):
             problem += f' (did you mean {close[0]}?)'
-        raise InputError(f'{problem}: choose from {", ".join(sorted(task.datasets))}')
+        advice = '. A folder is given as NAME=DIR' * Path(name).expanduser().is_dir()
+        raise InputError(f'{problem}: choose from {", ".join(sorted(task.datasets))}{advice}')
     return task.datasets[name.lower()]
 
 

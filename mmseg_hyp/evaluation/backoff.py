@@ -20,6 +20,11 @@ from mmseg_hyp.ops.constants import cached_constant
 ROOT = 'anything'
 #: Thresholds are counted in steps of 1 / STEPS.
 STEPS = 1000
+#: What is said about an accuracy for which ``is_estimate`` holds.
+ESTIMATE_NOTE = (
+    'the accuracy of back-off is an estimate: pixels with a group label are taken to fare as the '
+    'class pixels of their group do, and in a group without any, every finer answer counts as wrong'
+)
 #: The outcome of a prediction that is finer than its label.
 _UNKNOWN = 3
 
@@ -87,6 +92,11 @@ class BackoffCounts:
         pixels = self.table[0].sum()
         accuracy = 100 * (1 + changes / pixels).clip(0, 1)
         return accuracy, 100 * reaching.sum((0, 1, 3)) / pixels / len(self.table)
+
+    @property
+    def is_estimate(self) -> bool:
+        """Whether some labels are groups, so that the accuracy is not simply counted."""
+        return bool(self.table[..., _UNKNOWN].any())
 
     def groups_without_finer_labels(self, hierarchy: Hierarchy) -> list[str]:
         """Return the top-level groups in which finer answers had to be counted as wrong."""

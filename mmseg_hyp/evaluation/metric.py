@@ -1,5 +1,6 @@
 """The scores of every level, as a torchmetrics metric."""
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -82,6 +83,10 @@ class HierarchyScores(Metric):
         self._value_checks = ValueChecks()
         length = HEADER + statistics_length(self.hierarchy.sizes, bins)
         self.add_state('counts', torch.zeros(length, dtype=torch.float64), 'sum')
+        # A MetricCollection lets metrics share their counts if their states are equal after the
+        # first batch. This state keeps those apart that count in different ways.
+        settings = hashlib.sha256(repr((self.format, align_corners, bins)).encode()).digest()
+        self.add_state('settings', torch.tensor(list(settings[:8])), 'max')
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
         """Add a batch.

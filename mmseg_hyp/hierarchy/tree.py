@@ -70,6 +70,12 @@ class Hierarchy:
         if isinstance(source, Mapping):
             return cls(tuple(parse_branches(json.dumps(source, ensure_ascii=False))))
         if not isinstance(source, str | os.PathLike):
+            if not isinstance(source, Iterable) or any(isinstance(item, str) for item in source):
+                raise InputError(
+                    "a hierarchy is a preset, a YAML file or a mapping such as {'vehicle': ['car', "
+                    f"'bus']}}; got {source!r}. For classes without groups, use "
+                    'Hierarchy.flat(names)'
+                )
             return cls(tuple(tuple(map(str, branch)) for branch in source))
         path = _PRESETS.get(str(source), Path(source).expanduser())
         if not path.is_file():
@@ -170,6 +176,14 @@ class Hierarchy:
                 f"the hierarchy must hold exactly the dataset's classes: {'; '.join(problems)}"
             )
         return Hierarchy(tuple((*groups[name_key(name)], name) for name in classes))
+
+    def restricted_to(self, classes: Sequence[str]) -> Hierarchy:
+        """Do as :meth:`for_classes`, but drop the leaves that ``classes`` does not name."""
+        wanted = set(map(name_key, classes))
+        if not wanted < set(map(name_key, self.classes)):
+            return self.for_classes(classes)
+        kept = tuple(branch for branch in self.branches if name_key(branch[-1]) in wanted)
+        return Hierarchy(kept).for_classes(classes)
 
     def shuffled(self, seed: int) -> Hierarchy:
         """Assign the classes to the same groups at random, to get a non-semantic tree (Fig. 2).

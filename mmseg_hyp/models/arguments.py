@@ -4,7 +4,8 @@ Shapes: N images, K classes, V nodes of all levels.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -25,23 +26,41 @@ from mmseg_hyp.hierarchy.tree import preset_classes
 _SAMPLED_PIXELS = 64
 #: How far from 1 the sum of probabilities may be after rounding to 16 or to 8 bits.
 _SUM_TOLERANCE = 0.04
+#: The proportions of a smaller map of logits are mostly due to rounding.
+_SMALLEST_CLEAR_SIDE = 8
 
 
 def load_hierarchy(source: HierarchySource, classes: Sequence[str] | None = None) -> Hierarchy:
     """Load a tree with its leaves in label order. A preset takes the order of its dataset."""
     tree = Hierarchy.load(source)
-    if isinstance(classes, str):
+    if classes is not None and (isinstance(classes, str) or not isinstance(classes, Iterable)):
         raise InputError(f'classes takes a list of names in label order, got {classes!r}')
     if classes is None and isinstance(source, str | os.PathLike):
         classes = preset_classes(str(source))
-    return tree if classes is None else tree.for_classes(list(classes))
+    return tree if classes is None else tree.restricted_to(list(classes))
+
+
+def _sample(scores: Tensor) -> Tensor:
+    pixels = scores.detach()[0].reshape(scores.shape[1], -1) if scores.ndim > 2 else scores.T
+    return pixels[:, :: max(pixels.shape[1] // _SAMPLED_PIXELS, 1)].float()
 
 
 def are_probabilities(scores: Tensor) -> bool:
     """Tell from a sample of pixels whether ``scores`` (N, K, ...) have been through a softmax."""
-    pixels = scores.detach()[0].reshape(scores.shape[1], -1) if scores.ndim > 2 else scores.T
-    sample = pixels[:, :: max(pixels.shape[1] // _SAMPLED_PIXELS, 1)].float()
+    sample = _sample(scores)
     return bool(((sample >= 0).all(0) & ((sample.sum(0) - 1).abs() < _SUM_TOLERANCE)).all())
+
+
+def warn_of_sigmoid(scores: Tensor) -> None:
+    """Warn if ``scores`` (N, K, ...) spread from 0 to 1. An untrained model's logits can too."""
+    sample = _sample(scores)
+    low, high = sample.aminmax()
+    if sample.shape[1] >= _SAMPLED_PIXELS and 0 <= low < 0.5 < high <= 1:
+        warnings.warn(
+            'all logits lie between 0 and 1. If they come from a sigmoid, pass the scores from '
+            'before it, or every result that depends on probabilities will be wrong',
+            stacklevel=2,
+        )
 
 
 class ValueChecks:
@@ -111,11 +130,14 @@ class BatchFormat:
                 f'logits has the shape {shape}, but needs (N, {channels}, ...), with a channel for '
                 f'each {what}: {self._channel_advice(shape, channels)}'
             )
-        if check_values and logits.numel() and are_probabilities(logits):
+        if not (check_values and logits.numel()):
+            return
+        if are_probabilities(logits):
             raise InputError(
                 'logits holds probabilities, which sum to 1 over the classes: pass the scores '
                 'from before the softmax, or probabilities.clamp_min(1e-30).log()'
             )
+        warn_of_sigmoid(logits)
 
     def _channel_advice(self, shape: tuple[int, ...], channels: int) -> str:
         if shape[:1] == (channels,):
@@ -126,7 +148,7 @@ class BatchFormat:
             return 'move the classes with logits.movedim(-1, 1)'
         if shape[1:2] == (1,) and channels == 2:
             return 'for a binary model, pass torch.cat([torch.zeros_like(logits), logits], 1)'
-        return f'give the model {channels} outputs, or use the hierarchy of its classes'
+        return f"name the model's classes with classes=[...], or give it {channels} outputs"
 
     def check_label_values(self, labels: Tensor) -> None:
         """Raise an error for a label that is no class, no group and not ignored."""
@@ -181,7 +203,8 @@ def _checked_labels(labels: Tensor, logits: Tensor) -> Tensor:
     if labels.is_floating_point():
         raise InputError(
             f'labels has the dtype {labels.dtype}: pass class indices, such as labels.long(), or '
-            'labels.argmax(1) if they are one-hot'
+            'labels.argmax(1) if they are one-hot. If ToTensor divided them by 255, load the masks '
+            'without it'
         )
     if labels.ndim == logits.ndim and labels.shape[1] == 1:
         labels = labels.squeeze(1)
@@ -195,4 +218,14 @@ def _checked_labels(labels: Tensor, logits: Tensor) -> Tensor:
             f'{shapes}: logits may be coarser than the labels, but not finer. Check the order of '
             'height and width, and crop any padding off the logits'
         )
+    if logits.ndim == 4 and _is_transposed(labels.shape[1:], logits.shape[2:]):
+        raise InputError(f'{shapes}: height and width seem to be swapped. Use labels.mT')
     return labels.to(logits.device, torch.long)
+
+
+def _is_transposed(size: Sequence[int], coarse: Sequence[int]) -> bool:
+    """Tell whether a clearly oblong map has the proportions of the other one turned on its side."""
+    if min(coarse) < _SMALLEST_CLEAR_SIDE:
+        return False
+    aspect, coarse_aspect = size[0] / size[1], coarse[0] / coarse[1]
+    return not 0.8 < aspect < 1.25 and 0.95 < aspect * coarse_aspect < 1.05

@@ -29,10 +29,10 @@ def _check_step(optimizer: Optimizer, *_: object) -> None:
             if isinstance(manifold, geoopt.PoincareBall) and parameter.grad is not None:
                 raise InputError(
                     f'{type(optimizer).__name__} would take a Euclidean step on points of the '
-                    "Poincaré ball, such as a hyperbolic head's offsets. In a config, set "
-                    "optim_wrapper.constructor='RiemannianOptimWrapperConstructor', and name any "
-                    'other constructor in optim_wrapper.base_constructor. In plain PyTorch, use '
-                    'optimizer = mmseg_hyp.with_gyroplane_optimizers(optimizer, model)'
+                    "Poincaré ball, such as a hyperbolic head's offsets. In plain PyTorch, use "
+                    'optimizer = mmseg_hyp.with_gyroplane_optimizers(optimizer, model). In a '
+                    "config, set optim_wrapper.constructor='RiemannianOptimWrapperConstructor', "
+                    'and name any other constructor in optim_wrapper.base_constructor'
                 )
 
 

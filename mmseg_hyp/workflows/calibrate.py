@@ -17,6 +17,7 @@ from mmseg_hyp.checkpoints.reading import new_metadata, weights_of
 from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.config.options import Options
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.backoff import ESTIMATE_NOTE
 from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature, fit_threshold
 from mmseg_hyp.utils.tables import text_table
 from mmseg_hyp.workflows.held_out import FITTED_IMAGES, identify_images, is_covered, keep_half
@@ -62,6 +63,8 @@ def calibrate(options: Options, out: Path | None = None) -> None:
             f'Back-off at {reached["threshold"]:g}: accuracy {reached["accuracy"]:.2f}, '
             f'specificity {reached["specificity"]:.2f}'
         )
+        if any((first_sample.labels == group.value).any() for group in first_sample.groups):
+            print(f'Note that {ESTIMATE_NOTE}.')
         record.update(threshold=reached['threshold'], accuracy=options.accuracy)
 
     weights = weights_of(run.checkpoint)

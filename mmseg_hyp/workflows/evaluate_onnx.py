@@ -1,7 +1,6 @@
 """``test`` for an ONNX file of a segmentation model."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,21 +19,28 @@ from mmseg_hyp.workflows.onnx_logits import ExportedLogits, ForeignLogits
 from mmseg_hyp.workflows.onnx_session import OnnxSession
 from mmseg_hyp.workflows.test import print_summary
 
-_LOGGER = logging.getLogger(__name__)
+#: A caveat of the results, which continues from the model's name.
+_NOT_NORMALISED = (
+    'got pixel values from 0 to 255. If it does not normalise them itself, these scores are wrong: '
+    'give --mean and --std.'
+)
 
 
 def evaluate_onnx(options: Options) -> None:
     """Score the ONNX file ``options.checkpoint`` on each domain, and write its report."""
     _check_options(options)
     session, name = OnnxSession(options.checkpoint), Path(options.checkpoint).stem
+    fields: dict[str, object] = {'onnx': True, 'onnx_flags': options.onnx_flags}
     if checkpoint := exported_checkpoint(session.metadata, session.file):
         model = _exported_model(name, session, checkpoint, options)
     else:
         model = _foreign_model(name, session, options)
+        if not (options.mean or options.std or session.takes_bytes):
+            fields['caveats'] = [_NOT_NORMALISED]
     # A config's own work directory holds the results of its checkpoint.
     work_dir = str(Path(options.work_dir or f'work_dirs/{name}_onnx').expanduser())
     options = dataclasses.replace(options, work_dir=work_dir)
-    score_external_model(model, options, {'onnx': True, 'onnx_flags': options.onnx_flags})
+    score_external_model(model, options, fields)
     print_summary(work_dir)
 
 
@@ -70,11 +76,6 @@ def _exported_model(
 
 def _foreign_model(name: str, session: OnnxSession, options: Options) -> ExternalModel:
     predict = ForeignLogits(session, options)
-    if not (options.mean or options.std or session.takes_bytes):
-        _LOGGER.warning(
-            f'{session.file} gets pixel values from 0 to 255. If it does not normalise them '
-            'itself, give --mean and --std'
-        )
     if session.size and options.size_divisor is not None:
         raise InputError(f'{session.file} takes images of one size: leave out --size-divisor')
     return ExternalModel(

@@ -74,7 +74,7 @@ class ExternalSegmentor(nn.Module):
         super().__init__()
         self.external, self.hierarchy, self.full_size = model, hierarchy, full_size
         if model.hssn:
-            self.output_tree = hierarchy.for_classes(outputs)
+            self.output_tree = hierarchy.restricted_to(outputs)
         else:
             self.output_tree = Hierarchy.flat(outputs)
         self.channels = _matching_channels(self.output_tree, hierarchy)

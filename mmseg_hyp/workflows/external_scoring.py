@@ -60,7 +60,7 @@ def score_external_model(
     else:
         if options.hierarchy:
             listed = _in_order(load_hierarchy(options.hierarchy), model.classes)
-            options = dataclasses.replace(options, hierarchy=listed.branches)
+            options = _with_whole_tree(source, options, listed)
         tree, outputs = _classes_of_domains(source, options, model.classes)
         spec = ModelSpec(SegmentationTask.name, {}).with_hierarchy(tree)
         checkpoint = checkpoint_without_weights(spec)
@@ -102,22 +102,58 @@ def _source_config(model: ExternalModel, options: Options) -> Config:
     return config
 
 
-def _classes_of_domains(
-    source: Config, options: Options, outputs: Sequence[str] | None
-) -> tuple[Hierarchy, Sequence[str]]:
-    """Return the tree that own folders are matched with, and the class of each output."""
+def _unlisted_datasets(source: Config, options: Options) -> dict[str, Any]:
+    """Build the first domain and the published ones, without listing their files."""
     draft = apply_options(source, options)
     init_default_scope(draft.default_scope)
     settings = {name: datasets_in(domain)[0] for name, domain in draft.test_domains.items()}
-    # A later folder may lack a tree, or some classes. It is matched with the result.
+    # A later folder may lack a tree, or some classes. It is matched with the others.
     first = next(iter(settings))
     wanted = {
         name: {**dataset, 'lazy_init': True}
         for name, dataset in settings.items()
         if name == first or dataset['type'] != Folder.__name__
     }
-    datasets = build_datasets(wanted)
-    dataset, classes = datasets[first], datasets[first].metainfo['classes']
+    return build_datasets(wanted)
+
+
+def _with_whole_tree(source: Config, options: Options, tree: Hierarchy) -> Options:
+    """Put the tree into the options, with any classes that it lacks and a domain never labels."""
+    options = dataclasses.replace(options, hierarchy=tree.branches)
+    for dataset in _unlisted_datasets(source, options).values():
+        lacks_classes = _keys(tree.classes) < _keys(dataset.metainfo['classes'])
+        if lacks_classes and not isinstance(dataset, Folder):
+            dataset.full_init()  # Its files tell which classes it labels.
+            tree = _with_unlabelled_classes(tree, dataset.metainfo)
+    return dataclasses.replace(options, hierarchy=tree.branches)
+
+
+def _with_unlabelled_classes(tree: Hierarchy, dataset_meta: Mapping[str, Any]) -> Hierarchy:
+    """Add the classes that a dataset has but never labels, such as eight of CamVid's 19.
+
+    Each joins an existing group, if possible that of a sibling in the dataset's usual tree. No
+    pixel has such a class and the model never predicts it, so no score depends on the choice.
+    """
+    usual = Hierarchy.guess(dataset_meta['classes'])
+    usual_groups = {name_key(branch[-1]): branch[:-1] for branch in usual.branches}
+    missing = _keys(dataset_meta.get('unlabelled_classes', ())) - _keys(tree.classes)
+    grouped = sorted(tree.branches, key=len, reverse=True)
+    added = []
+    for *groups, name in usual.branches:
+        if name_key(name) in missing:
+            siblings = [old for old in grouped if usual_groups.get(name_key(old[-1])) == (*groups,)]
+            host = next((old for old in siblings if len(old) > 1), grouped[0])
+            added.append((*host[:-1], name))
+    return Hierarchy((*tree.branches, *added))
+
+
+def _classes_of_domains(
+    source: Config, options: Options, outputs: Sequence[str] | None
+) -> tuple[Hierarchy, Sequence[str]]:
+    """Return the tree that own folders are matched with, and the class of each output."""
+    datasets = _unlisted_datasets(source, options)
+    first, dataset = next(iter(datasets.items()))
+    classes = dataset.metainfo['classes']
     if outputs is None:
         outputs = classes
         _warn_of_other_order(options.hierarchy, classes, first)

@@ -15,7 +15,7 @@ from mmseg_hyp.config.options import Options
 from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy
-from mmseg_hyp.models.arguments import are_probabilities
+from mmseg_hyp.models.arguments import are_probabilities, warn_of_sigmoid
 from mmseg_hyp.tasks.segmentation.graph import NODE_LOGITS
 from mmseg_hyp.workflows.onnx_session import OnnxSession
 
@@ -74,6 +74,11 @@ class ForeignLogits:
                 f'--mean and --std are on the scale from 0 to 255, but --std is {list(options.std)}'
                 ': multiply both by 255'
             )
+        if options.mean and all(0 < value < 1 for value in options.mean):
+            raise InputError(
+                f'--mean is on the scale from 0 to 255, but it is {list(options.mean)}: multiply '
+                'it by 255'
+            )
         if self.session.takes_bytes and (options.mean or options.std):
             raise InputError(f'{file} takes 8-bit pixels as they are: leave out --mean and --std')
 
@@ -124,6 +129,7 @@ class ForeignLogits:
             return _logarithm(torch.cat([1 - scores, scores], 1) if is_binary else scores)
         if (low >= 0 and high <= 1) if is_binary else are_probabilities(scores):
             raise InputError('the output holds probabilities, and not logits: give --probabilities')
+        warn_of_sigmoid(scores)
         return torch.cat([torch.zeros_like(scores), scores], 1) if is_binary else scores
 
 

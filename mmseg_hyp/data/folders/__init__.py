@@ -46,6 +46,7 @@ def detect_format(root: Path) -> FolderFormat:
         f'{abbreviate(held, 8) or "nothing"}.\n'
         '  Expected: the folders images and masks, or an export as Pascal VOC, CVAT masks, '
         'Roboflow masks, COCO or LabelMe.\n'
+        '  A published dataset is read under its own name, as in --domains camvid=DIR.\n'
         '  For anything else, write layout.yaml there, with two lines such as '
         '"images: photos/{split}/*.jpg" and "masks: labels/{split}/*_mask.png".'
     )

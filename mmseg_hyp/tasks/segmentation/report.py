@@ -1,5 +1,6 @@
 """What a segmentation test adds to its results: levels, back-off and pictures."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from mmseg_hyp.data.image_format import read_picture
 from mmseg_hyp.engine.inference import TrainedModel
+from mmseg_hyp.evaluation.backoff import ESTIMATE_NOTE
 from mmseg_hyp.evaluation.scores import flat_metrics
 from mmseg_hyp.hierarchy.colours import node_colours
 from mmseg_hyp.reporting.overlays import blend
@@ -20,6 +22,8 @@ from mmseg_hyp.utils.files import output_name
 
 #: The back-off curve is drawn at every tenth of the thresholds that are counted.
 _CURVE_STRIDE = 10
+#: A model gets a note if its accuracy is below this share of that of the best constant answer.
+_SUSPICIOUS_SHARE = 0.8
 
 
 def describe_results(
@@ -37,6 +41,8 @@ def describe_results(
         fields['notes'] = [f'the labels are groups, so nothing below {lowest} is scored']
     elif metric.total.backoff:
         fields.update(_describe_backoff(metric, model))
+    if notes := list(_notes_on_pixels(metric, model)):
+        fields['notes'] = [*fields.get('notes', ()), *notes]
     if metric.why_no_calibration:
         note = f'no calibration scores, because {metric.why_no_calibration}'
         fields.setdefault('notes', []).append(note)
@@ -56,6 +62,21 @@ def describe_results(
     return fields, subsets
 
 
+def _notes_on_pixels(metric: HierarchyMetric, model: TrainedModel) -> Iterator[str]:
+    """Say if the finest level covers only some pixels, or if its scores look like a mistake."""
+    name, level = next(iter(metric.levels.items()))
+    confusion = np.array(level['confusion'])
+    share = confusion.sum() / metric.total.statistics[-1].confusion.sum()
+    if share < 1:
+        yield f'{name} covers {share:.1%} of the labelled pixels, and the others have group labels'
+    pixels = confusion.sum(1)
+    if confusion.trace() < _SUSPICIOUS_SHARE * pixels.max() and not model.metadata.get('smoke'):
+        yield (
+            f'the model is far less accurate than always answering '
+            f'{level["classes"][pixels.argmax()]}: check its normalisation and its class order'
+        )
+
+
 def _describe_backoff(metric: HierarchyMetric, model: TrainedModel) -> Entry:
     counts = metric.total.backoff
     accuracy, specificity = counts.curve()
@@ -71,6 +92,8 @@ def _describe_backoff(metric: HierarchyMetric, model: TrainedModel) -> Entry:
             f'the accuracy of back-off is a lower bound: {", ".join(groups)} has no class labels, '
             'so every finer answer there counts as wrong'
         ]
+    elif counts.is_estimate:
+        fields['notes'] = [ESTIMATE_NOTE]
     if model.why_no_threshold:
         fields.setdefault('notes', []).append(model.why_no_threshold)
     elif model.threshold is not None and metric.hierarchy.ancestors == model.hierarchy.ancestors:
