@@ -144,69 +144,89 @@ def test_scoring_an_image_does_not_wait_for_the_device():
     assert scores.update_count == 1
 
 
+@pytest.fixture(params=['imitated', pytest.param('cuda', marks=pytest.mark.gpu)])
+def gpu(request):
+    """A context that gives a GPU's name, or a CPU's on which the code takes a GPU's branches."""
+
+    @contextlib.contextmanager
+    def imitated():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch.Tensor, 'is_cpu', False)
+            yield 'cpu'
+
+    return imitated if request.param == 'imitated' else lambda: contextlib.nullcontext('cuda')
+
+
 @contextlib.contextmanager
-def no_waiting():
-    torch.cuda.set_sync_debug_mode('error')
+def no_waiting(device):
+    set_mode = torch.cuda.set_sync_debug_mode if device == 'cuda' else str
+    set_mode('error')
     try:
         yield
     finally:
-        torch.cuda.set_sync_debug_mode('default')
+        set_mode('default')
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize('name', WORK)
-def test_a_gpu_gives_the_values_of_a_cpu_without_waiting(name):
+def test_a_gpu_gives_the_values_of_a_cpu_without_waiting(name, gpu):
     torch.manual_seed(0)
     function, arguments, inputs = WORK[name](3, (64, 96), 'cpu')
     expected = forward_and_backward(function, arguments, inputs)
-    torch.manual_seed(0)
-    work = WORK[name](3, (64, 96), 'cuda')
-    if name == 'classifier':
-        work[0].load_state_dict(function.state_dict())
-    forward_and_backward(*work)
-    with no_waiting():
-        found = forward_and_backward(*work)
+    with gpu() as device:
+        torch.manual_seed(0)
+        work = WORK[name](3, (64, 96), device)
+        if name == 'classifier':
+            work[0].load_state_dict(function.state_dict())
+        forward_and_backward(*work)
+        with no_waiting(device):
+            found = forward_and_backward(*work)
     for one, other in zip(found, expected, strict=True):
         assert (one.cpu() - other).norm() <= 1e-4 * other.norm()
 
 
-@pytest.mark.gpu
-def test_a_gpu_gives_the_scores_of_a_cpu_without_waiting():
-    metrics = {device: HierarchyMetric(keep_worst=2, backoff=True) for device in ('cpu', 'cuda')}
-    for device, metric in metrics.items():
+def test_a_gpu_gives_the_scores_of_a_cpu_without_waiting(gpu):
+    def score(device):
         torch.manual_seed(0)
+        metric = HierarchyMetric(keep_worst=2, backoff=True)
         first, *others = [prediction(device) for _ in range(4)]
         metric.process({}, [first])
-        with no_waiting():
+        with no_waiting(device):
             metric.process({}, others)
-    assert metrics['cuda'].evaluate(4) == pytest.approx(metrics['cpu'].evaluate(4), abs=0.01)
-    on_cpu, on_gpu = (metric.total.backoff.at(0.5) for metric in metrics.values())
-    assert on_gpu == pytest.approx(on_cpu, abs=0.01)
-    assert len(metrics['cuda'].worst) == 2
+        return metric.evaluate(4) | metric.total.backoff.at(0.5), metric.worst
+
+    expected, worst = score('cpu')
+    with gpu() as device:
+        found, worst_on_gpu = score(device)
+    assert found == pytest.approx(expected, abs=0.01)
+    scores = [[image.score for image in images] for images in (worst, worst_on_gpu)]
+    assert scores[1] == pytest.approx(scores[0], abs=0.01)
 
 
 @pytest.mark.parametrize('value', [-3, 19, 1000])
-def test_an_unknown_label_in_a_later_image_is_reported(device, value):
-    good, bad = prediction(device), prediction(device, (0, 1, value))
-    metric = HierarchyMetric()
-    with pytest.raises(InputError, match=f'bad.png: label {value} is neither'):
+def test_on_a_gpu_an_unknown_label_is_reported_at_the_end(gpu, value):
+    with gpu() as device:
+        good, bad = prediction(device), prediction(device, (0, 1, value))
+        metric = HierarchyMetric()
         metric.process({}, [good, {**bad, 'img_path': 'bad.png'}])
-        metric.evaluate(2)
+        with pytest.raises(InputError, match=f'bad.png: label {value} is neither'):
+            metric.evaluate(2)
 
-    scores = HierarchyScores('cityscapes').to(device)
-    with pytest.raises(InputError, match='neither a class'):
+        scores = HierarchyScores('cityscapes').to(device)
         for sample in (good, bad):
             scores.update(sample['coarse_logits'].coarse[None], sample['gt_sem_seg']['data'])
-        scores.compute()
+        count = int((bad['gt_sem_seg']['data'] == value).sum())
+        with pytest.raises(InputError, match=f'{count} values that are neither a class'):
+            scores.compute()
 
 
 @pytest.mark.parametrize('value', [torch.nan, torch.inf])
-def test_one_logit_that_is_not_finite_is_reported(device, value):
-    sample, metric = prediction(device), HierarchyMetric(backoff=True)
-    sample['coarse_logits'].coarse[3, 4, 5] = value
-    with pytest.raises(InputError, match=r'one\.png: the model gave NaN'):
+def test_on_a_gpu_one_logit_that_is_not_finite_is_reported_at_the_end(gpu, value):
+    with gpu() as device:
+        sample, metric = prediction(device), HierarchyMetric(backoff=True)
+        sample['coarse_logits'].coarse[3, 4, 5] = value
         metric.process({}, [sample])
-        metric.evaluate(1)
+        with pytest.raises(InputError, match=r'one\.png: the model gave NaN'):
+            metric.evaluate(1)
 
 
 @pytest.mark.parametrize(
