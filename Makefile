@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
@@ -38,10 +38,9 @@ gpu-check: $(INSTALLED)
 
 # torch goes first, with its dependencies: which CUDA libraries it needs depends on the platform.
 # The rest goes in without dependencies, or MMEngine would pull in the OpenCV that needs libGL.
-$(INSTALLED): requirements.lock pyproject.toml setup.py
-	$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or \
-		sys.exit("Python 3.11 to 3.13 is needed: run make with PYTHON=python3.12, for example")'
-	$(PYTHON) -m venv .venv
+$(INSTALLED): requirements.lock pyproject.toml setup.py .python-version
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Python 3.14 is needed")'
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock torch
 	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .

@@ -7,7 +7,7 @@ is one new module or package that calls :func:`register_task`. ``CONTRIBUTING.md
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.utils.settings import nested_dicts, type_name
@@ -231,10 +231,9 @@ class Task:
 
 
 _TASKS: dict[str, Task] = {}
-_TaskClass = TypeVar('_TaskClass', bound=type[Task])
 
 
-def register_task(task_class: _TaskClass) -> _TaskClass:
+def register_task[TaskClass: type[Task]](task_class: TaskClass) -> TaskClass:
     """Make a task known under its name. Use this as a class decorator."""
     _TASKS[task_class.name] = task_class()
     return task_class

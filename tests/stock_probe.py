@@ -102,8 +102,9 @@ def stock_results():
 
 if __name__ == '__main__':
     warnings.simplefilter('ignore')
-    # Without this one patch, MMSegmentation's models cannot be imported.
-    importlib.import_module('mmseg_hyp.compat.ops').apply()
+    # Without these two patches, MMSegmentation's models cannot be imported or built.
+    for patch in ('python', 'ops'):
+        importlib.import_module(f'mmseg_hyp.compat.{patch}').apply()
     before = stock_results()
     importlib.import_module('mmseg_hyp.plugin')
     report = {'before': before, 'after': stock_results(), 'replaced': replaced_attributes()}

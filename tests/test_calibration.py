@@ -1,6 +1,7 @@
 """A calibration is reported only where it holds."""
 
 import shutil
+import sys
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from mmseg.registry import MODELS
 from mmseg_hyp import Predictor
 from mmseg_hyp.checkpoints.reading import read_checkpoint
 from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature
-from tests.helpers import TINY, command, options, results_in
+from tests.helpers import TINY, command, options, results_in, run
 
 
 @pytest.fixture(scope='module')
@@ -98,3 +99,13 @@ optim_wrapper = dict(offsets=None, normals=None)
     assert 'Reliability' not in (tmp_path / 'run/report.html').read_text()
     image = next(streets.glob('leftImg8bit/val/*/*'))
     assert 'L0_confidence.png' not in Predictor(tmp_path / 'run')(image).pictures()
+
+
+def test_a_new_process_calibrates_with_workers_that_are_not_forked(trained, streets, tmp_path):
+    settings = options(
+        test_dataloader__num_workers=1, env_cfg__mp_cfg__mp_start_method='forkserver'
+    )
+    flags = ['--data-root', streets, '--out', tmp_path / 'fitted.pth', *settings]
+    assert 'Temperature' in run(
+        sys.executable, '-m', 'mmseg_hyp', 'calibrate', TINY, trained, *flags
+    )

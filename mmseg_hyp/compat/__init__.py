@@ -7,8 +7,8 @@ import functools
 import warnings
 from importlib import import_module
 
-# `ops` must come before the first import of mmseg.models.
-_PATCHES = ('ops', 'packages', 'loading', 'distributed')
+# `python` and `ops` must come before the first import of mmseg.models.
+_PATCHES = ('python', 'ops', 'packages', 'loading', 'distributed')
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine import Config
 from mmseg.registry import DATASETS
 
@@ -143,6 +144,8 @@ def set_precision(config: Config, amp: bool | None) -> None:
     settings, fast_settings = config.optim_wrapper, mixed_precision()
     # Several optimisers have a wrapper each, and no common type.
     kind = settings.get('type', 'OptimWrapper') if 'optimizer' in settings else None
+    if amp is None and fast_settings is None and not torch.cuda.is_available():
+        amp = False  # Whatever the config says, emulating bfloat16 would be several times slower.
     if kind == 'OptimWrapper' and (amp or (amp is None and fast_settings is not None)):
         settings.update(type='AmpOptimWrapper', **(fast_settings or {}))
     elif kind == 'AmpOptimWrapper' and amp is False:

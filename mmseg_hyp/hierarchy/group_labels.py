@@ -5,7 +5,7 @@ The tables of this module have one column for each label value, and a last one f
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,7 +31,7 @@ class GroupLabel(NamedTuple):
     classes: tuple[int, ...]
 
 
-GroupLabels: TypeAlias = tuple[GroupLabel, ...]
+type GroupLabels = tuple[GroupLabel, ...]
 
 
 def all_groups(tree: Hierarchy) -> list[GroupLabel]:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 
@@ -54,8 +54,6 @@ class Hierarchy:
         _check_unique((branch[-1] for branch in self.branches), 'among the classes')
         for level, names in enumerate(self.levels):
             _check_unique(names, f'on level {level}')
-        # torch.compile cannot trace the first use of a cached property on Python 3.11.
-        _ = self.sizes, self.parents
 
     @classmethod
     def load(cls, source: HierarchySource) -> Hierarchy:
@@ -205,7 +203,7 @@ class Hierarchy:
 
 
 #: A preset, a YAML file, a mapping of that file's form, a list of branches, or a tree.
-HierarchySource: TypeAlias = (
+type HierarchySource = (
     str | os.PathLike[str] | Mapping[str, Any] | Sequence[Sequence[str]] | Hierarchy
 )
 

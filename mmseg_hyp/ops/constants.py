@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 
-_Builder = TypeVar('_Builder', bound=Callable[..., Any])
 
-
-def cached_constant(build: _Builder) -> _Builder:
+def cached_constant[Builder: Callable[..., Any]](build: Builder) -> Builder:
     """Cache the tensors that a function builds from hashable arguments. Callers must not edit them.
 
     They also serve a training that follows a validation in inference mode. ``torch.compile`` traces
@@ -21,4 +19,4 @@ def cached_constant(build: _Builder) -> _Builder:
     def get(*arguments: Any) -> Any:
         return build(*arguments) if torch.compiler.is_compiling() else cached(*arguments)
 
-    return cast(_Builder, get)
+    return cast(Builder, get)

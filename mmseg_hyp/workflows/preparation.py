@@ -57,7 +57,7 @@ def prepare(
     draft = apply_options(source, options)
     task = task_of(draft)
     init_default_scope(draft.default_scope)
-    _join_ranks(draft)
+    _set_up_processes(draft)
 
     if options.is_training:
         loaders = {phase: draft.get(f'{phase}_dataloader') for phase in ('train', 'val')}
@@ -74,10 +74,14 @@ def build_task_datasets(task: Task, settings: Mapping[str, Any], use: DataUse) -
     return build_datasets(task.dataset_settings(copy.deepcopy(settings), use))
 
 
-def _join_ranks(config: Config) -> None:
-    """Start the process group before the Runner would, since the ranks share the data's check."""
-    if config.launcher != 'none' and not dist.is_distributed():
-        environment = config.get('env_cfg', {})
-        set_multi_processing(**environment.get('mp_cfg', {}), distributed=True)
+def _set_up_processes(config: Config) -> None:
+    """Do this before a Runner would: the ranks share the data's check, and some commands have none.
+
+    MMEngine starts a data loader's workers by forking, where Python's default would import the
+    whole stack again in each.
+    """
+    environment, is_distributed = config.get('env_cfg', {}), config.launcher != 'none'
+    set_multi_processing(**environment.get('mp_cfg', {}), distributed=is_distributed)
+    if is_distributed and not dist.is_distributed():
         settings = {'timeout': _TIMEOUT_SECONDS, **environment.get('dist_cfg', {})}
         dist.init_dist(config.launcher, **settings)

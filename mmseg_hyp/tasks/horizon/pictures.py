@@ -68,7 +68,7 @@ def draw_horizon(result: 'LineResult', edges: torch.Tensor, pixels: np.ndarray) 
         plot.stairs(probs, np.arange(len(probs) + 1) - 0.5, fill=True, color=_PREDICTION_COLOUR)
         for index in rbc.bin_indices(torch.tensor(labels[:, position]), bin_edges).tolist():
             plot.axvline(index, color=_LABEL_COLOUR)
-        ticks = np.linspace(0, len(probs) - 1, 5).round().astype(int)
+        ticks = np.linspace(0, len(probs) - 1, 5).round().astype(int).tolist()
         plot.set_xticks(ticks, [f'{value:.2f}' for value in rbc.bin_centres(bin_edges)[ticks]])
         plot.set(xlabel=_TITLES[position], ylabel='probability of the bin')
     return render_figure(figure)

@@ -53,9 +53,9 @@ def _draw_background(canvas: _Canvas, horizon: float) -> None:
         for x in np.arange(left + 4, right - 6, 10):
             for y in np.arange(top + 4, horizon - 8, 12):
                 paint('building', _GLASS, x, y, x + 4, y + 5)
-    for x in canvas.random.uniform(0, WIDTH, 3):
+    for middle in canvas.random.uniform(0, WIDTH, 3):
         size = between(12, 24)
-        box = (x - size, horizon - 2.2 * size, x + size, horizon)
+        box = (middle - size, horizon - 2.2 * size, middle + size, horizon)
         paint('vegetation', near((45, 105, 45)), *box, shape='ellipse')
     for name, colour in (('wall', (175, 170, 160)), ('fence', (115, 80, 50))):
         left, length = between(0, WIDTH - 40), between(40, 80)

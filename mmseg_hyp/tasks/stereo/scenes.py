@@ -70,8 +70,8 @@ def _texture(random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     for cell in (20, 9, 4, 2):
         size = (shape[0] // cell + 2, shape[1] // cell + 2)
         noise = random.random((*size, 4), np.float32) - 0.5
-        pixels = cv2.resize(pixels, size[::-1])
-        pixels += contrast * random.random() * (noise[..., 3:] + tint * noise[..., :3])
+        detail = contrast * random.random() * (noise[..., 3:] + tint * noise[..., :3])
+        pixels = cv2.resize(pixels, size[::-1]) + detail
     return cv2.resize(pixels.clip(0, 255).astype(np.uint8), shape[::-1])
 
 

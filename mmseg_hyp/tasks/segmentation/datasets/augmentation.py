@@ -84,7 +84,7 @@ class ScaledCrop:
         values, lengths = run_length_encode(labels)
         counts = np.bincount(values, weights=lengths, minlength=IGNORED + 1)
         counts[IGNORED] = 0
-        return counts.max() < self.cat_max_ratio * counts.sum()
+        return bool(counts.max() < self.cat_max_ratio * counts.sum())
 
 
 @TRANSFORMS.register_module()
