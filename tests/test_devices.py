@@ -11,6 +11,8 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmseg_hyp import GroupCrossEntropy, GyroplaneClassifier, HierarchyScores, HSSNLoss, Predictor
+from mmseg_hyp.config.final import set_precision
+from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.ops.resizing import Resize, Resized
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
@@ -285,3 +287,12 @@ def test_the_commands_turn_tf32_off_where_they_promise_float32(flags, streets, t
     assert allowed == {True: {not flags}, False: {False}}
     assert results_in(tmp_path)['tf32'] is False
     assert torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize(('amp', 'expected'), [(None, 'OptimWrapper'), (True, 'AmpOptimWrapper')])
+def test_a_cpu_without_bfloat16_emulates_it_only_on_request(amp, expected, monkeypatch):
+    monkeypatch.setattr('torch.cuda.is_available', lambda: False)
+    monkeypatch.setattr('torch.cpu._is_avx512_bf16_supported', lambda: False)
+    config = load_config(REPOSITORY / 'configs/horizon/lines_r18.py')
+    set_precision(config, amp)
+    assert config.optim_wrapper.type == expected

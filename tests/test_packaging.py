@@ -63,3 +63,12 @@ def test_labels_are_read_without_opencv():
     """Threads read them before workers are forked, which OpenCV's locks do not survive."""
     program = 'import sys, mmseg_hyp.data.samples; print("cv2" in sys.modules)'
     assert run(sys.executable, '-c', program).strip() == 'False'
+
+
+def test_the_classifier_imports_with_a_torch_that_has_no_torchscript():
+    program = (
+        'import torch; vars(torch.jit).pop("script", None)\n'
+        'from mmseg_hyp import GyroplaneClassifier\n'
+        'print(GyroplaneClassifier(2, 3)(torch.ones(1, 2)).shape, hasattr(torch.jit, "script"))'
+    )
+    assert run(sys.executable, '-c', program).strip() == 'torch.Size([1, 3]) False'

@@ -23,10 +23,10 @@ def apply() -> None:
             '    pip uninstall -y opencv-python && pip install opencv-python-headless'
         ) from None
     with warnings.catch_warnings():
-        # geoopt and MMEngine warn dozens of times on import about torch functions that they use.
+        # MMEngine warns on import about torch functions that it uses.
         warnings.simplefilter('ignore', DeprecationWarning)
         warnings.simplefilter('ignore', FutureWarning)
         for name in _PATCHES:
             import_module(f'{__name__}.{name}').apply()
-        for name in ('geoopt', 'mmseg.models'):
+        for name in ('mmseg_hyp.ops.manifolds', 'mmseg.models'):
             import_module(name)

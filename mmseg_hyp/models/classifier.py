@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import geoopt
 import torch
 from torch import Tensor, nn
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.geometry import check_ball, check_feature_map, gyroplane_logits
 from mmseg_hyp.models.step_guard import refuse_euclidean_steps
+from mmseg_hyp.ops.manifolds import geoopt
 
 #: The standard deviation of the initial normals in the authors' code.
 _INITIAL_NORMAL_STD = 1e-5

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import geoopt
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.ops.manifolds import geoopt
 
 _RIEMANNIAN = {
     'RiemannianSGD': geoopt.optim.RiemannianSGD,

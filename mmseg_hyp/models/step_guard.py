@@ -2,12 +2,11 @@
 
 import functools
 
-import geoopt
-from geoopt.optim.mixin import OptimMixin
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.ops.manifolds import geoopt
 
 
 @functools.cache
@@ -21,7 +20,7 @@ def refuse_euclidean_steps() -> None:
 
 
 def _check_step(optimizer: Optimizer, *_: object) -> None:
-    if isinstance(optimizer, OptimMixin) or _delegates_steps(optimizer):
+    if isinstance(optimizer, geoopt.optim.mixin.OptimMixin) or _delegates_steps(optimizer):
         return
     for group in optimizer.param_groups:
         for parameter in group['params']:

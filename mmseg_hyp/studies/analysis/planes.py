@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import geoopt
 import torch
 from matplotlib.patches import Circle
 from torch import Tensor, nn
@@ -17,6 +16,7 @@ from torch.nn import functional
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.geometry.distances import embed
 from mmseg_hyp.models.classifier import GyroplaneClassifier
+from mmseg_hyp.ops.manifolds import geoopt
 from mmseg_hyp.reporting.figures import COLOURS, escape_label, new_figure, save_figure
 from mmseg_hyp.studies.analysis.features import chosen, collect
 from mmseg_hyp.workflows.inference_run import InferenceRun

@@ -47,7 +47,7 @@ def _draw_background(canvas: _Canvas, horizon: float) -> None:
     paint, near, between = canvas.paint, canvas.near, canvas.between
     paint('sky', near((150, 190, 230), 10), 0, 0, WIDTH, horizon)
     paint('terrain', near((130, 160, 80)), 0, horizon, WIDTH, HEIGHT)
-    for left in canvas.random.uniform(-30, WIDTH, 6):
+    for left in canvas.random.uniform(-30, WIDTH, 6).tolist():
         right, top = left + between(30, 70), between(0, horizon - 25)
         paint('building', near((160, 125, 105), 18), left, top, right, horizon)
         for x in np.arange(left + 4, right - 6, 10):
