@@ -1,8 +1,11 @@
 import argparse
 import collections
+import contextlib
 import functools
 import http.server
+import io
 import os
+import pickle
 import sys
 import threading
 import types
@@ -75,6 +78,25 @@ def test_mmengines_own_checkpoints_load(tmp_path, place):
     assert (loaded['log'].mean(), loaded['best'], loaded['row'].tolist()) == (2, 2, [0, 1, 2])
 
 
+def reads_old_format():
+    stream = io.BytesIO()
+    torch.save({}, stream, _use_new_zipfile_serialization=False)
+    with contextlib.suppress(pickle.UnpicklingError):
+        return torch.load(io.BytesIO(stream.getvalue()), weights_only=True) == {}
+    return False
+
+
+old_format = pytest.mark.skipif(not reads_old_format(), reason='this torch refuses the old format')
+
+
+@pytest.mark.skipif(reads_old_format(), reason='this torch reads the old format')
+def test_a_torch_that_refuses_the_old_format_is_named(tmp_path):
+    torch.save({}, tmp_path / 'a.pth', _use_new_zipfile_serialization=False)
+    with pytest.raises(InputError, match=r'format from before PyTorch 1\.6'):
+        load(str(tmp_path / 'a.pth'))
+
+
+@old_format
 def test_checkpoints_from_numpy_1_load(tmp_path):
     path = tmp_path / 'a.pth'
     torch.save({'row': np.arange(3)}, path, _use_new_zipfile_serialization=False)
@@ -82,7 +104,7 @@ def test_checkpoints_from_numpy_1_load(tmp_path):
     assert load(str(path))['row'].tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize('zipped', [False, True])
+@pytest.mark.parametrize('zipped', [pytest.param(False, marks=old_format), True])
 def test_ordinary_mmsegmentation_checkpoints_load(tmp_path, monkeypatch, zipped):
     module = types.ModuleType('mmcv.utils.config')  # MMCV 1.x, under MMSegmentation 0.x, had it.
     module.ConfigDict = type('ConfigDict', (addict.Dict,), {'__module__': module.__name__})

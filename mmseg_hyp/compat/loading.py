@@ -106,4 +106,11 @@ def _restricted(source: str, errors: tuple[type[Exception], ...]) -> Iterator[No
                 f'{source} asks for {wanted[1]}, which could run code; only tensors and plain '
                 'values are loaded'
             ) from error
+        if 'not in the zipfile format' in str(error):
+            raise InputError(
+                f'{source} is not a checkpoint, or has the format from before PyTorch 1.6, which '
+                f'torch {torch.__version__} cannot read safely. Use torch 2.13, as `make install` '
+                'does. Or, if you trust the file, rewrite it once with '
+                'torch.save(torch.load(FILE, weights_only=False), FILE)'
+            ) from error
         raise InputError(f'{source} is cut short, damaged or not a checkpoint') from error
