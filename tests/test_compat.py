@@ -24,6 +24,7 @@ from mmengine.utils.dl_utils import mmcv_full_available
 from mmseg.structures import SegDataSample
 
 from mmseg_hyp.engine.saving import ATOMIC_BACKEND, AtomicCheckpointHook
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.tasks.segmentation.models.tta import MeanProbabilityTTAModel
 from tests.test_heads import segmentor
 

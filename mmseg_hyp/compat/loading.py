@@ -108,8 +108,8 @@ def _restricted(source: str, errors: tuple[type[Exception], ...]) -> Iterator[No
             ) from error
         if 'not in the zipfile format' in str(error):
             raise InputError(
-                f'{source} is not a checkpoint, or has the format from before PyTorch 1.6, which '
-                f'torch {torch.__version__} cannot read safely. Use torch 2.13, as `make install` '
+                f'{source} is cut short or damaged, or has the format from before PyTorch 1.6, '
+                f'which torch {torch.__version__} refuses. Use torch 2.13, as `make install` '
                 'does. Or, if you trust the file, rewrite it once with '
                 'torch.save(torch.load(FILE, weights_only=False), FILE)'
             ) from error
