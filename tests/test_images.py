@@ -10,6 +10,7 @@ from PIL import Image
 from mmseg_hyp import Predictor
 from mmseg_hyp.data.image_format import ImageFormat, ImageSummary
 from mmseg_hyp.data.images import Raster, read_image
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.workflows.check import survey
 from tests.folders import CONFIG, NETWORK, ids, photo, save, score, train, write_folder
 from tests.helpers import command, results_in
@@ -128,3 +129,17 @@ def test_a_damaged_tiff_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:4000])
     (problem,) = survey('folder', root, 'train').problems
     assert f'{path} is cut short' in problem
+
+
+@pytest.mark.parametrize('settings', [{}, {'progressive': True}, {'keep_rgb': True}])
+def test_a_jpeg_has_pillows_pixels_and_is_refused_if_truncated(tmp_path, settings):
+    path, pixels = tmp_path / 'a.jpg', np.random.default_rng(0).integers(256, size=(37, 53, 3))
+    Image.fromarray(pixels.astype(np.uint8)).save(path, **settings)
+    content, expected = path.read_bytes(), np.asarray(Image.open(path))
+    for ending in (b'', b'what a phone appends'):
+        path.write_bytes(content + ending)
+        assert np.array_equal(ImageFormat().read(path), expected)
+    for damaged in (content[:-200], content[:300] + content[-2:]):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match=r'a\.jpg'):
+            ImageFormat().read(path)

@@ -20,6 +20,7 @@ from mmseg_hyp.utils.reading import check_size, open_image, reading
 #: OpenCV, which resizes images in the pipelines, takes no more channels than this.
 MAX_BANDS = 128
 _TIFF_SIGNATURES = (b'II*\0', b'MM\0*', b'II+\0', b'MM\0+')
+_JPEG_END = b'\xff\xd9'
 _ALPHA_SAMPLES = (tifffile.EXTRASAMPLE.ASSOCALPHA, tifffile.EXTRASAMPLE.UNASSALPHA)
 _SEVERAL_PAGES = 'has several pages or frames: save one map of class ids'
 #: For each EXIF orientation: whether to transpose, and then the steps along rows and columns.
@@ -80,6 +81,8 @@ def read_image(path: Path, upright: bool = True) -> Raster:
             if _needs_libpng(image):
                 pixels = _decode_png(path)
                 pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1]
+            elif (image.format, image.mode) == ('JPEG', 'RGB'):
+                pixels = _decode_jpeg(path, image)
             elif image.mode in ('L', 'RGB', 'I', 'F') or image.mode.startswith('I;16'):
                 pixels = _with_band_axis(np.asarray(image))
             else:
@@ -180,6 +183,12 @@ def _needs_libpng(image: ImageFile.ImageFile) -> bool:
 
 def _decode_png(path: Path) -> np.ndarray:
     return _with_band_axis(imagecodecs.png_decode(path.read_bytes()))
+
+
+def _decode_jpeg(path: Path, image: Image.Image) -> np.ndarray:
+    """Both give the same pixels. Pillow takes three times as long, but notices a truncated file."""
+    content = path.read_bytes()
+    return imagecodecs.jpeg8_decode(content) if content.endswith(_JPEG_END) else np.asarray(image)
 
 
 def _with_band_axis(pixels: np.ndarray) -> np.ndarray:
