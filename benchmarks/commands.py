@@ -17,6 +17,7 @@ from PIL import Image
 from benchmarks.inputs import STOCK, tree_of
 from benchmarks.timing import Case, Cost, now
 from mmseg_hyp.config.loading import load_config
+from mmseg_hyp.engine.speed import mixed_precision
 from mmseg_hyp.tasks.segmentation.scenes import generate_scene
 from mmseg_hyp.utils.settings import shipped_configs
 
@@ -61,6 +62,7 @@ def _scenes(root: Path, count: int, size: tuple[int, int]) -> Path:
     }
     for (top, picture), ending in zip(pictures.items(), ('', '_labelIds'), strict=True):
         (root / top / 'val').mkdir(parents=True)
+        (root / top / 'train').symlink_to('val')
         first, *others = (root / top / f'val/{n}_{top}{ending}.png' for n in range(count))
         picture.save(first)
         for other in others:
@@ -95,8 +97,6 @@ def _starts(folder: Path, device: str) -> Iterator[Case]:
         _model('synthetic/flat_hyp_tiny.py', folder),
         _scenes(folder / 'one', 1, (160, 80)),
     )
-    (data / 'leftImg8bit/train').symlink_to('val')
-    (data / 'gtFine/train').symlink_to('val')
     given = ['--data-root', data, '--work-dir']
     imports = functools.partial(_run, device, '-c', 'import mmseg_hyp.plugin')
     for name, arguments in {
@@ -120,6 +120,8 @@ def _tests(folder: Path, device: str) -> Iterator[Case]:
         model = _model(f'flat_euc_{network}.py', folder)
         stock = functools.partial(run, *_stock_test(data, *model))
         for flags, target in (([], 0.8), (['--amp'], 0.5)):
+            if flags and mixed_precision() is None:
+                continue
             ours = functools.partial(
                 run, *_OURS, 'test', *model, '--data-root', data, '--work-dir', data, *flags
             )
@@ -129,10 +131,19 @@ def _tests(folder: Path, device: str) -> Iterator[Case]:
 
 def _others(folder: Path, device: str) -> Iterator[Case]:
     """Use the demo's small network, so that the other work dominates. Times include start-up."""
-    model, data = (
-        _model('synthetic/flat_hyp_tiny.py', folder),
+    config, data = (
+        shipped_configs() / 'synthetic/flat_hyp_tiny.py',
         _scenes(folder / 'usual', 40, (1024, 512)),
     )
+    # Random weights cannot be calibrated.
+    training = [
+        '--data-root',
+        _scenes(folder / 'few', 2, (1024, 512)),
+        '--work-dir',
+        folder / 'run',
+    ]
+    _run(device, *_OURS, 'train', config, *training, '--cfg-options', 'train_cfg.max_iters=50')
+    model = (config, folder / 'run/iter_50.pth')
 
     def ours(*arguments: object) -> functools.partial[Cost]:
         return functools.partial(_run, device, *_OURS, *arguments)
@@ -142,7 +153,7 @@ def _others(folder: Path, device: str) -> Iterator[Case]:
     for name, arguments in {
         'test': [*given, '--work-dir', data],
         'report': [data, '--out', data],
-        'calibrate': given,
+        'calibrate': [*given, '--all-images'],
         'analyze embeddings': [*given, '--out', data],
         'analyze parent_bias': [*given, '--out', data],
     }.items():
