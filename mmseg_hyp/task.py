@@ -40,6 +40,8 @@ class Score:
         higher_is_better: Which of several runs' values is set in bold as the best.
         table: The title of the paper-style table that has it, for a task with levels.
         summarises_reliability: Whether it is printed under the reliability diagram.
+        section: The title of the further table that has it, in the terminal and on the page. By
+            default it is in the headline table.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Score:
     higher_is_better: bool
     table: str | None = None
     summarises_reliability: bool = False
+    section: str | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import mmseg_hyp.plugin  # noqa: F401
 #: The tests of `make test-quick`: the mathematics, the metrics and the readers.
 QUICK = {
     'test_bad_datasets',
+    'test_error_scores',
     'test_exports',
     'test_fast_paths',
     'test_geometry',

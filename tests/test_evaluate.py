@@ -43,7 +43,13 @@ def expected_scores(model, tree=TREE, **settings):
     for labels in map(ids, range(100, 103)):
         images = torch.from_numpy(photo(labels)).permute(2, 0, 1)[None].float()
         scores.update(model(images), torch.from_numpy(labels)[None])
-    return pytest.approx({key: float(value) for key, value in scores.compute().items()}, abs=1e-3)
+    return defined(scores.compute())
+
+
+def defined(scores):
+    """Results leave out the scores that ``HierarchyScores`` gives as NaN."""
+    values = {key: float(value) for key, value in scores.items() if not value.isnan()}
+    return pytest.approx(values, abs=1e-3)
 
 
 def test_several_domains_are_scored_quietly_and_reported(fruit, tmp_path, capfd):
@@ -252,7 +258,7 @@ def test_a_model_with_camvids_11_classes_is_scored_under_its_own_tree(hssn, tmp_
 
     settings = dict(classes=classes, hierarchy=tree, hssn=hssn)
     found = scores_of(lambda images: logits, f'camvid={tmp_path}', **settings)
-    assert found == pytest.approx({k: float(v) for k, v in scores.compute().items()}, abs=1e-3)
+    assert found == defined(scores.compute())
 
 
 def test_a_wrong_class_order_gets_a_note(fruit):

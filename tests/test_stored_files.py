@@ -18,9 +18,8 @@ CONFIG, CHECKPOINT, RESULTS = (
 def test_a_stored_checkpoint_gives_its_stored_scores(streets, tmp_path):
     assert command('test', CONFIG, CHECKPOINT, '--data-root', streets, '--work-dir', tmp_path) == 0
     stored = json.loads(RESULTS.read_text())['domains']['cityscapes']['metrics']
-    assert results_in(tmp_path)['domains']['cityscapes']['metrics'] == pytest.approx(
-        stored, abs=0.02
-    )
+    found = results_in(tmp_path)['domains']['cityscapes']['metrics']
+    assert {key: found[key] for key in stored} == pytest.approx(stored, abs=0.02)
 
 
 def test_a_stored_checkpoint_predicts_alone_and_resumes(streets, tmp_path):

@@ -143,7 +143,9 @@ def batch_images(
             yield Logits(resized, batch_format.hierarchy, batch_format.per_node), label_map
 
 
-def argmax_with_values(scores: Tensor, overwrite: bool = False) -> tuple[Tensor, Tensor]:
+def argmax_with_values(
+    scores: Tensor, overwrite: bool = False, dtype: torch.dtype = torch.int64
+) -> tuple[Tensor, Tensor]:
     """Return the maximum of ``scores`` (K, ...) over the classes, and the first index that has it.
 
     On a CPU, ``max`` and ``argmax`` over the first dimension are not vectorised, but ``amax`` is.
@@ -152,12 +154,12 @@ def argmax_with_values(scores: Tensor, overwrite: bool = False) -> tuple[Tensor,
     """
     if not scores.is_cpu:
         best, indices = scores.max(0)
-        return best, indices
+        return best, indices.to(dtype)
     best = scores.amax(0)
     countdown = torch.arange(len(scores), 0, -1, dtype=scores.dtype, device=scores.device)
     matches = torch.eq(scores, best, out=scores if overwrite else torch.empty_like(scores))
     matches *= countdown.view((-1,) + (1,) * best.ndim)
-    return best, (len(scores) - matches.amax(0)).long()
+    return best, (len(scores) - matches.amax(0)).to(dtype)
 
 
 def check_labels(

@@ -13,7 +13,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.chunks import batch_images
 from mmseg_hyp.evaluation.counts import HEADER, count_image
 from mmseg_hyp.evaluation.protocols import check_protocol
-from mmseg_hyp.evaluation.scores import SCORE_NAMES, flat_metrics, score_levels
+from mmseg_hyp.evaluation.scores import SCORE_NAMES, score_levels
 from mmseg_hyp.evaluation.statistics import (
     LevelStatistics,
     check_bins,
@@ -25,7 +25,10 @@ from mmseg_hyp.models.arguments import BatchFormat, ValueChecks
 
 
 class HierarchyScores(Metric):
-    """Compute mIoU, mAcc, aAcc, ECE, cwECE and cwECE_top1 on every level of a class hierarchy.
+    """Score accuracy, calibration and the finding of errors on every level of a class hierarchy.
+
+    The scores are mIoU, mAcc, aAcc, ECE, cwECE, cwECE_top1, NLL, Brier, AUROC, AUPR, FPR95 and
+    AURC.
 
     The state holds histograms of a fixed size, which are summed over batches and ranks. On a GPU,
     only the first ``update`` waits for the device. After it, ``compute`` reports bad values.
@@ -104,21 +107,21 @@ class HierarchyScores(Metric):
             self.counts = self.counts + counts
 
     def compute(self) -> dict[str, Tensor]:
-        """Return the scores in percent, under keys such as ``'L0/mIoU'``.
+        """Return the scores under keys such as ``'L0/mIoU'``: NLL in nats, the others in percent.
 
         A level that lies below all labels has no keys. If every pixel was ignored, all scores are
-        NaN.
+        NaN. So are AUROC, AUPR and FPR95 on a level that has no errors, or only errors.
         """
         statistics = self._statistics()
         if statistics[-1].confusion.any():
-            scores = flat_metrics(self._score_levels(statistics))
+            levels = {name: at['metrics'] for name, at in self._score_levels(statistics).items()}
         else:
-            scores = {
-                f'L{level}/{name}': math.nan
-                for level in range(len(statistics))
-                for name in SCORE_NAMES
-            }
-        return {key: torch.tensor(value, device=self.device) for key, value in scores.items()}
+            levels = {f'L{level}': {} for level in range(len(statistics))}
+        return {
+            f'{level}/{name}': torch.tensor(scores.get(name, math.nan), device=self.device)
+            for level, scores in levels.items()
+            for name in SCORE_NAMES
+        }
 
     def levels(self) -> dict[str, dict[str, Any]]:
         """Return each level's per-class scores, confusion matrix and reliability bins.

@@ -1,4 +1,4 @@
-"""Compute scores, in percent, from summed statistics. ``docs/evaluation.md`` defines them."""
+"""Compute scores from summed statistics. ``docs/evaluation.md`` defines them."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -8,15 +8,19 @@ import torch
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.protocols import check_protocol
+from mmseg_hyp.evaluation.ranking import detection_scores, risk_coverage_area
 from mmseg_hyp.evaluation.statistics import LevelStatistics
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.hierarchy.group_labels import GroupLabels, node_table
 
-#: The scores of each level.
-SCORE_NAMES = ('mIoU', 'mAcc', 'aAcc', 'ECE', 'cwECE', 'cwECE_top1')
+#: The scores for finding errors that a level has only if it has both errors and hits.
+_DETECTION = ('AUROC', 'AUPR', 'FPR95')
+#: The scores that depend on confidences.
+_CALIBRATION = ('ECE', 'cwECE', 'cwECE_top1', 'NLL', 'Brier', *_DETECTION, 'AURC')
+#: The scores of each level. NLL is in nats, and the others are in percent.
+SCORE_NAMES = ('mIoU', 'mAcc', 'aAcc', *_CALIBRATION)
 #: Each mean over classes, and the per-class score that it averages.
 _MEANS = {'mIoU': 'IoU', 'mAcc': 'Acc', 'cwECE': 'cwECE', 'cwECE_top1': 'cwECE_top1'}
-_CALIBRATION = ('ECE', 'cwECE', 'cwECE_top1')
 
 
 def score_levels(
@@ -138,6 +142,7 @@ def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -
         'aAcc': 100 * hits.sum() / total,
         'ECE': 100 * np.abs(top_gaps.sum(0)).sum() / total,
         **means,
+        **_uncertainty_scores(counts),
     }
     per_class = {
         name: [
@@ -147,7 +152,7 @@ def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -
         for name, values in scores.items()
     }
     return {
-        'metrics': {name: float(metrics[name]) for name in SCORE_NAMES},
+        'metrics': {name: float(metrics[name]) for name in SCORE_NAMES if name in metrics},
         'per_class': {'pixels': truth.tolist(), **per_class},
         'confusion': counts.confusion.tolist(),
         'reliability': {
@@ -156,3 +161,13 @@ def _score_level(counts: LevelStatistics, labelled: np.ndarray, protocol: str) -
             'confidence_sum': counts.top_confidence.sum(0).tolist(),
         },
     }
+
+
+def _uncertainty_scores(counts: LevelStatistics) -> dict[str, float]:
+    """Return the proper scoring rules, and how well a low confidence finds the errors."""
+    errors, hits = counts.ranked
+    nll, brier = counts.losses.clip(0) / counts.ranked.sum()
+    scores = {'NLL': nll, 'Brier': 100 * brier, 'AURC': risk_coverage_area(hits, errors)}
+    if detection := detection_scores(hits, errors):
+        scores.update(zip(_DETECTION, detection, strict=True))
+    return scores

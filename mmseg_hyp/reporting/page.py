@@ -18,8 +18,8 @@ from mmseg_hyp.reporting.results import (
     declared_scores,
     domain_names,
     level_names,
-    metric_keys,
     protocol_note,
+    sections,
     short_name,
     units_note,
 )
@@ -59,7 +59,7 @@ def render_page(runs: Sequence[Run]) -> str:
     return environment.get_template('report.html.jinja').render(
         runs=runs,
         domains={name: [run for run in runs if name in run.domains] for name in domain_names(runs)},
-        columns=_columns(runs),
+        sections={title: _columns(runs, keys) for title, keys in sections(runs).items()},
         levels=level_names(runs),
         protocol=protocol_note(runs),
         units=units_note(runs),
@@ -73,12 +73,12 @@ def _reliability_scores(runs: Sequence[Run]) -> set[str]:
     return {short_name(key) for key, score in scores if score.get('summarises_reliability')}
 
 
-def _columns(runs: Sequence[Run]) -> dict[str, list[str]]:
+def _columns(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, list[str]]:
     """Return the metric keys under each level or parameter, and under '' those that have none."""
     columns: dict[str, list[str]] = {level: [] for level in level_names(runs)}
-    for key in metric_keys(runs):
+    for key in keys:
         columns.setdefault(key.rpartition('/')[0].rpartition('/')[2], []).append(key)
-    return columns
+    return {level: keys for level, keys in columns.items() if keys}
 
 
 def _best(runs: Sequence[Run], domain: str, key: str) -> float | None:

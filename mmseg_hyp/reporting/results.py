@@ -174,6 +174,15 @@ def metric_keys(runs: Sequence[Run]) -> list[str]:
     return list(dict.fromkeys(key for entry in entries for key in entry['metrics']))
 
 
+def sections(runs: Sequence[Run]) -> dict[str, list[str]]:
+    """Return the scores of the headline table under ``''``, and then those of each further one."""
+    declared = declared_scores(runs)
+    keys: dict[str, list[str]] = {'': []}
+    for key in metric_keys(runs):
+        keys.setdefault(declared.get(key, {}).get('section') or '', []).append(key)
+    return keys
+
+
 def domain_names(runs: Sequence[Run]) -> list[str]:
     """Return every domain of any run, in the order of first appearance."""
     return list(dict.fromkeys(name for run in runs for name in run.domains))

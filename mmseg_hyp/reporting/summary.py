@@ -10,6 +10,7 @@ from mmseg_hyp.reporting.results import (
     level_names,
     metric_keys,
     protocol_note,
+    sections,
     units_note,
 )
 from mmseg_hyp.utils.files import csv_text
@@ -17,37 +18,47 @@ from mmseg_hyp.utils.tables import text_table
 
 
 def terminal_summary(runs: Sequence[Run]) -> str:
-    """Lay out one row for each domain, run and level, and then what each domain left out."""
-    rows: list[tuple[list[Any], dict[str, float]]] = []
+    """Lay out the tables of scores, and then what each domain left out."""
+    lines = [
+        f'{", ".join(run.name for run in runs)}: {protocol_note(runs)}, scores {units_note(runs)}'
+    ]
+    for title, keys in sections(runs).items():
+        lines += filter(None, [title, _table(runs, keys)])
     remarks: dict[str, None] = {}
+    for domain in domain_names(runs):
+        for run in (run for run in runs if domain in run.domains):
+            owner = f'{domain}, {run.name}' if len(runs) > 1 else domain
+            found = remarks_on(run.domains[domain])
+            remarks.update(dict.fromkeys(f'{owner}: {remark}' for remark in found))
+    return '\n'.join([*lines, *remarks, *caveats(runs)])
+
+
+def _table(runs: Sequence[Run], keys: Sequence[str]) -> str:
+    """Lay out the scores with these keys, in one row for each domain, run and level."""
+    rows: list[tuple[list[Any], dict[str, float]]] = []
     several = len(runs) > 1
     for domain in domain_names(runs):
         for run in (run for run in runs if domain in run.domains):
             entry = run.domains[domain]
             by_level: dict[str, dict[str, float]] = {}
-            for key, value in entry['metrics'].items():
+            for key in (key for key in entry['metrics'] if key in keys):
                 level, _, measure = key.rpartition('/')
                 level = level or ('other metric' if 'levels' in entry else '')
-                by_level.setdefault(level, {})[measure] = value
+                by_level.setdefault(level, {})[measure] = entry['metrics'][key]
             for level, scores in by_level.items():
                 names = [domain, run.name] if several else [domain]
                 rows.append(([*names, entry['images'], level], scores))
-            owner = f'{domain}, {run.name}' if several else domain
-            remarks.update(dict.fromkeys(f'{owner}: {remark}' for remark in remarks_on(entry)))
 
     measures = list(dict.fromkeys(measure for _, scores in rows for measure in scores))
     headings = ['domain', 'run'] if several else ['domain']
-    headings += ['images', 'level' if level_names(runs) else 'part']
+    has_levels = any(f'{level}/' in key for level in level_names(runs) for key in keys)
+    headings += ['images', 'level' if has_levels else 'part']
     if not any(head[-1] for head, _ in rows):  # No score has a level or a prefix.
         headings.pop()
-    table = text_table(
+    return text_table(
         [*headings, *measures],
         ([*head[: len(headings)], *map(scores.get, measures)] for head, scores in rows),
     )
-    title = (
-        f'{", ".join(run.name for run in runs)}: {protocol_note(runs)}, scores {units_note(runs)}'
-    )
-    return '\n'.join([title, table, *remarks, *caveats(runs)])
 
 
 def remarks_on(entry: dict[str, Any]) -> Iterator[str]:

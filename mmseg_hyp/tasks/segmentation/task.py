@@ -34,6 +34,7 @@ from mmseg_hyp.tasks.segmentation.models.stock_heads import (
 )
 from mmseg_hyp.tasks.segmentation.pipelines import steps_on_pixels
 from mmseg_hyp.tasks.segmentation.prediction import Segmentation, predict
+from mmseg_hyp.tasks.segmentation.uncertainty_scores import UNCERTAINTY_SCORES
 from mmseg_hyp.utils.settings import type_name
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class SegmentationTask(Task):
         ),
         Score('mAcc', 'mean class accuracy', 'percent', higher_is_better=True, table='Accuracy'),
         Score('aAcc', 'pixel accuracy', 'percent', higher_is_better=True, table='Accuracy'),
+        *UNCERTAINTY_SCORES,
         # MMSegmentation's IoUMetric has these too.
         Score('mDice', 'mean Dice coefficient', 'percent', higher_is_better=True),
         Score('mFscore', 'mean F-score', 'percent', higher_is_better=True),
