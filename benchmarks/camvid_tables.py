@@ -112,7 +112,8 @@ def calibrated(method: str, work_dir: Path) -> Iterator[dict[str, Any]]:
         checkpoint = out / 'model.pth' if accuracy else folder
         if not (out / results.FILE_NAME).exists():
             if accuracy:
-                run('calibrate', config, folder, *root, '--accuracy', accuracy, '--out', checkpoint)
+                flags = ['--accuracy', accuracy, '--confidence', 0, '--out', checkpoint]
+                run('calibrate', config, folder, *root, *flags)
             run('test', config, checkpoint, *root, '--work-dir', out)
         saved = results.load(out / results.FILE_NAME)
         yield {**saved['domains']['camvid'], **(saved['calibration'] or {})}

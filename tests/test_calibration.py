@@ -17,7 +17,7 @@ from tests.helpers import TINY, command, options, results_in, run
 @pytest.fixture(scope='module')
 def calibrated(trained, streets, tmp_path_factory):
     out = tmp_path_factory.mktemp('calibrated') / 'model.pth'
-    flags = ['--data-root', streets, '--accuracy', 90, '--out', out]
+    flags = ['--data-root', streets, '--accuracy', 90, '--confidence', 0, '--out', out]
     assert command('calibrate', TINY, trained, *flags) == 0
     return out
 

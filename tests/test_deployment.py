@@ -256,7 +256,7 @@ def test_a_model_spec_keeps_tuples_and_lists_apart():
 def test_a_threshold_belongs_to_the_tree_in_the_checkpoint(trained, streets, photo, tmp_path):
     shuffled = Hierarchy.load('cityscapes').shuffled(1)
     shuffled.save(tmp_path / 'tree.yaml')
-    flags = ['--data-root', streets, '--accuracy', 90, '--out']
+    flags = ['--data-root', streets, '--accuracy', 90, '--confidence', 0, '--out']
     assert (
         command(
             'calibrate',

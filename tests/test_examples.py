@@ -17,7 +17,8 @@ def fruit(tmp_path, monkeypatch):
 
 
 def test_the_bare_loop(fruit, tmp_path):
-    scores = importlib.import_module('bare_loop').main(fruit, epochs=30)
+    more = write_folder(tmp_path / 'more', count=12)  # The guarantee needs ten images.
+    scores = importlib.import_module('bare_loop').main(more, epochs=10)
     assert scores['L0/mIoU'] > 70
     assert scores['L0/ECE'] < 10
     assert Calibrator.load(tmp_path / 'work_dirs/bare_loop/calibration.json').threshold is not None

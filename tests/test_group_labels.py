@@ -368,7 +368,8 @@ def test_the_temperature_makes_the_groups_most_likely(run, tmp_path, capsys, nam
 
 
 def test_back_off_needs_some_class_labels_in_each_group(run, tmp_path, capsys):
-    assert calibrate(run, 'coarse', tmp_path / 'out.pth', '--accuracy', 99.9) == 1
+    plain = ['--confidence', 0]
+    assert calibrate(run, 'coarse', tmp_path / 'out.pth', '--accuracy', 99.9, *plain) == 1
     assert 'never tell which class a pixel of ground, building, vehicle' in capsys.readouterr().err
 
     # Each image is there twice, so the class labels tell exactly how the group labels fare.
@@ -382,7 +383,7 @@ def test_back_off_needs_some_class_labels_in_each_group(run, tmp_path, capsys):
     assert survey('folder', both, 'val').pixels['vehicle (group)'] == 6 * 4 * 256
     fits = []
     for name in ('fine', 'both'):
-        assert calibrate(run, name, tmp_path / f'{name}.pth', '--accuracy', 90) == 0
+        assert calibrate(run, name, tmp_path / f'{name}.pth', '--accuracy', 90, *plain) == 0
         found = re.search(r'Back-off at ([\d.]+): accuracy ([\d.]+)', capsys.readouterr().out)
         fits.append([float(number) for number in found.groups()])
     assert fits[0][0] > 0.2 and fits[1] == pytest.approx(fits[0], abs=0.05)

@@ -96,6 +96,8 @@ def test_an_option_keeps_the_spaces_within_its_value(typed, value):
         ('test NARROW STEREO --cfg-options model.head.bin_width=4', 'does not fit'),
         ('test TINY STREETS', 'no checkpoint in'),
         ('calibrate TINY TRAINED --data-root STREETS --accuracy 0.95', 'in percent'),
+        ('calibrate TINY TRAINED --data-root STREETS --accuracy 95', 'at least 10 labelled'),
+        ('calibrate TINY TRAINED --data-root STREETS --confidence 95', 'give --accuracy too'),
         ('calibrate TINY TRAINED --out TRAINED', 'must name a new file'),
         ('calibrate TINY STEREO --data-root STREETS', 'does not fit'),
         ('calibrate configs/stereo/hinge_psmnet.py STEREO', 'name one with --domain'),

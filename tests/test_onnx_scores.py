@@ -123,7 +123,7 @@ def test_our_own_export_needs_no_flags(tmp_path, capsys):
     )
     assert train(root, run, '--fp32', steps=10, config=config) == 0
     checkpoint, file, data = tmp_path / 'model.pth', tmp_path / 'model.onnx', ['--data-root', root]
-    flags = [*data, '--accuracy', 95, '--out', checkpoint, *NETWORK]
+    flags = [*data, '--accuracy', 95, '--confidence', 0, '--out', checkpoint, *NETWORK]
     assert command('calibrate', config, run, *flags) == 0
     assert command('export', checkpoint) == 0
     assert str(tmp_path).encode() not in file.read_bytes()

@@ -173,7 +173,7 @@ def test_the_calibrator_finds_a_known_temperature_in_bounded_memory(monkeypatch)
 @pytest.fixture
 def calibrator():
     fitted = Calibrator(TREE, accuracy=90)
-    fitted.update(*make_batch(size=(64, 64), temperature=2))
+    fitted.update(*make_batch(16, size=(64, 64), temperature=2))
     return fitted.fit()
 
 
@@ -196,7 +196,7 @@ def test_a_saved_calibrator_predicts_the_same(tmp_path):
     classes = ['bus', 'road', 'truck', 'grass', 'car']
     settings = dict(hssn=True, align_corners=True, ignore_index=-1, group_labels={9: 'vehicle'})
     saved = Calibrator(TREE, 90, classes=classes, **settings)
-    logits, labels = make_batch(temperature=2)
+    logits, labels = make_batch(12, temperature=2)
     logits = torch.cat([logits, logits[:, :2]], 1)
     saved.update(logits, labels.masked_fill(labels == 255, -1))
     saved.fit().save(tmp_path / 'calibration.json')

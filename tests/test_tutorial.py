@@ -35,6 +35,7 @@ def test_the_tutorial_runs_as_written(tmp_path, monkeypatch):
     assert domain['split'] == 'test'
     assert domain['metrics']['L1/aAcc'] > 90
     assert domain['backoff']['threshold'] == results['calibration']['threshold']
+    assert results['calibration']['confidence'] == 90
     assert domain['backoff']['accuracy'] > 98
     assert 'Back-off, at every threshold' in (tmp_path / 'run/report.html').read_text()
 

@@ -15,6 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='also fit the back-off threshold that makes this share of the answers right',
     )
     parser.add_argument(
+        '--confidence',
+        type=float,
+        metavar='PERCENT',
+        help='the probability that the accuracy holds on new images of the same kind; default: 90. '
+        'With 0, it just holds on the images of the fit',
+    )
+    parser.add_argument(
         '--all-images',
         action='store_true',
         help='fit on every image, also where tests score the same ones; by default on half',

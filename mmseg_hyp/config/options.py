@@ -45,6 +45,7 @@ class Options:
     size_divisor: int | None = None
 
     accuracy: float | None = None
+    confidence: float | None = None
     all_images: bool = False
 
     @property

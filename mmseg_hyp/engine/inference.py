@@ -52,6 +52,7 @@ class TrainedModel:
             fitted = ModelSpec.stored_in(checkpoint)
             if not fitted or fitted.hierarchy.ancestors != self.hierarchy.ancestors:
                 del self.calibration['threshold'], self.calibration['accuracy']
+                self.calibration.pop('confidence', None)
                 self.why_no_threshold = (
                     'no back-off, because its threshold was fitted under another hierarchy: '
                     'calibrate with this one'

@@ -5,6 +5,7 @@ always correct. The specificity of a prediction is 1 for a class and 0 for the r
 steps for the levels in between.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -85,13 +86,34 @@ class BackoffCounts:
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the accuracy and mean specificity in percent, at thresholds 0, 1/STEPS, ..., 1."""
-        reaching = np.flip(np.flip(self.table, 2).cumsum(2), 2)
-        known, unknown = (counts[..., None] for counts in self._known_and_unknown())
-        measured = (reaching[..., 2] - reaching[..., 0]) * (1 + unknown / known.clip(1))
-        changes = np.where(known > 0, measured, -reaching[..., _UNKNOWN]).sum((0, 1))
-        pixels = self.table[0].sum()
-        accuracy = 100 * (1 + changes / pixels).clip(0, 1)
-        return accuracy, 100 * reaching.sum((0, 1, 3)) / pixels / len(self.table)
+        accuracy = 100 * (1 - self.errors_in(self) / self.pixels).clip(0, 1)
+        return accuracy, 100 * self._reaching.sum((0, 1, 3)) / self.pixels / len(self.table)
+
+    @property
+    def pixels(self) -> float:
+        """The number of labelled pixels."""
+        return float(self.table[0].sum())
+
+    def errors_in(self, part: 'BackoffCounts') -> np.ndarray:
+        """Return the wrong answers at each threshold that are due to a part of these counts.
+
+        Without group labels, they are the part's own. With them, the total is a ratio estimate,
+        and this is its linearisation. The parts still add up to the total, and an image with class
+        labels also carries its effect on the estimate for the others.
+        """
+        known, unknown, part_known, part_unknown = (
+            counts[..., None] for counts in (*self._known_and_unknown(), *part._known_and_unknown())
+        )
+        ratio = unknown / known.clip(1)
+        lost, part_lost = (one._reaching[..., 0] - one._reaching[..., 2] for one in (self, part))
+        surplus = part_unknown - ratio * part_known
+        estimated = part_lost * (1 + ratio) + surplus * lost / known.clip(1)
+        return np.where(known > 0, estimated, part._reaching[..., _UNKNOWN]).sum((0, 1))
+
+    @functools.cached_property
+    def _reaching(self) -> np.ndarray:
+        """The table, with the pixels that reach each threshold or a higher one."""
+        return np.flip(np.flip(self.table, 2).cumsum(2), 2)
 
     @property
     def is_estimate(self) -> bool:

@@ -14,7 +14,8 @@ from torch import Tensor
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import ROOT, back_off
 from mmseg_hyp.evaluation.chunks import Logits, argmax_with_values, batch_images
-from mmseg_hyp.evaluation.temperature import PixelSampler, fit_temperature, fit_threshold
+from mmseg_hyp.evaluation.temperature import PixelSampler, fit_temperature
+from mmseg_hyp.evaluation.threshold import DEFAULT_CONFIDENCE, check_request, fit_threshold
 from mmseg_hyp.hierarchy import HierarchySource
 from mmseg_hyp.models.arguments import BatchFormat, resize_logits
 from mmseg_hyp.ops.resizing import Resized
@@ -51,6 +52,9 @@ class Calibrator:
         hierarchy: A preset, a YAML file, a mapping or a ``Hierarchy``.
         accuracy: The share of pixels, in percent, whose back-off answer is to be right. Without
             it, only the temperature is fitted.
+        confidence: The probability, in percent, that the accuracy holds on new images of the same
+            kind. It does not hold under shift. Each item of a batch counts as one independent
+            image. With 0, the threshold just reaches the accuracy on the images of the fit.
         classes: The class names in label order. By default, the order of the hierarchy's leaves,
             and for a preset that of its dataset.
         group_labels: The group that each further label value stands for, as ``{19: 'vehicle'}``.
@@ -68,6 +72,7 @@ class Calibrator:
         self,
         hierarchy: HierarchySource,
         accuracy: float | None = None,
+        confidence: float = DEFAULT_CONFIDENCE,
         *,
         classes: Sequence[str] | None = None,
         group_labels: Mapping[int, str] | None = None,
@@ -75,13 +80,12 @@ class Calibrator:
         hssn: bool = False,
         align_corners: bool = False,
     ) -> None:
-        if accuracy is not None and not 1 < accuracy <= 100:
-            raise InputError(f'accuracy is in percent, such as 95; got {accuracy}')
+        check_request(accuracy, confidence)
         self.format = BatchFormat.from_arguments(
             hierarchy, classes, hssn, ignore_index, group_labels
         )
         self.hierarchy = self.format.hierarchy
-        self.accuracy, self.align_corners = accuracy, align_corners
+        self.accuracy, self.confidence, self.align_corners = accuracy, confidence, align_corners
         self.temperature: float | None = None
         self.threshold: float | None = None
         self._sampler = PixelSampler(self.hierarchy, ignore_index, self.format.groups)
@@ -94,7 +98,7 @@ class Calibrator:
     def update(self, logits: Tensor, labels: Tensor) -> None:
         """Add a batch of logits (N, K, ...), which may be coarser than the labels (N, ...)."""
         for image in batch_images(self.format, logits, labels, self.align_corners):
-            self._sampler.add(*image)
+            self._sampler.add(*image, separate=logits.ndim == 2)
 
     def fit(self) -> Self:
         """Set ``temperature`` and ``threshold`` from all batches so far, and return this object."""
@@ -103,7 +107,8 @@ class Calibrator:
         sample = self._sampler.sample()
         temperature = fit_temperature({'pixels': sample})
         if self.accuracy is not None:
-            self.threshold = fit_threshold(sample, temperature, self.accuracy)['threshold']
+            reached = fit_threshold(sample, temperature, self.accuracy, self.confidence)
+            self.threshold = reached['threshold']
         self.temperature = temperature
         return self
 
@@ -136,6 +141,7 @@ class Calibrator:
             'settings': {
                 'hierarchy': self.hierarchy.branches,
                 'accuracy': self.accuracy,
+                'confidence': self.confidence,
                 'ignore_index': self.format.ignore_index,
                 'hssn': self.format.per_node,
                 'align_corners': self.align_corners,
@@ -150,7 +156,8 @@ class Calibrator:
             content = json.loads(Path(path).expanduser().read_bytes())
             if content['format_version'] > FORMAT_VERSION:
                 raise InputError('the file is from a newer mmseg_hyp: upgrade it')
-            calibrator = cls(**content['settings'], group_labels=dict(content['group_labels']))
+            settings = {'confidence': 0, **content['settings']}
+            calibrator = cls(**settings, group_labels=dict(content['group_labels']))
             temperature, threshold = content['temperature'], content['threshold']
             if not (0 < temperature < math.inf and (threshold is None or 0 <= threshold <= 1)):
                 raise InputError('the file needs a positive temperature, and a threshold up to 1')

@@ -1,13 +1,11 @@
-"""Fitting a temperature and a back-off threshold on a sample of logits.
+"""Fitting a temperature on a sample of logits.
 
 Shapes: P sampled pixels or images, K classes or bins.
 """
 
-import functools
 import math
-import operator
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,7 +14,6 @@ from torch import Tensor
 
 from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.backoff import BackoffCounts
 from mmseg_hyp.evaluation.chunks import Logits, PixelChunk, check_labels, labelled_chunks
 from mmseg_hyp.evaluation.scores import score_levels
 from mmseg_hyp.evaluation.statistics import Counter
@@ -40,6 +37,7 @@ class LogitSample:
         hierarchy: The tree of a segmentation model. With HSSN, the logits are those of all nodes.
         normalisation: How logits become probabilities.
         groups: The labels that stand for groups of the hierarchy.
+        images: (P,) the number of each row's image. Without it, each row is an image.
     """
 
     logits: Tensor
@@ -47,16 +45,29 @@ class LogitSample:
     hierarchy: Hierarchy | None = None
     normalisation: str = 'softmax'
     groups: GroupLabels = ()
+    images: Tensor | None = None
 
     @staticmethod
     def drawn_from(reservoir: Reservoir) -> tuple[Tensor, Tensor]:
         """Return the logits and the labels that a reservoir holds, or refuse unusable ones."""
         if not reservoir.rows():
             raise InputError('the dataset has no labels')
-        logits, labels = reservoir.rows()
+        logits, labels = reservoir.rows()[:2]
         if not logits.isfinite().all():
             raise InputError('the model gave NaN or infinite logits')
         return logits, labels
+
+    @property
+    def image_count(self) -> int:
+        """The number of images that have a row in the sample."""
+        return len(self.labels if self.images is None else self.images.unique())
+
+    def by_image(self, limit: int) -> Iterator['LogitSample']:
+        """Yield each image's rows. More than ``limit`` images are dealt out to that many parts."""
+        images = torch.arange(len(self.labels)) if self.images is None else self.images
+        parts = images.unique(return_inverse=True)[1] % limit
+        for rows in parts.argsort(stable=True).split(parts.bincount().tolist()):
+            yield replace(self, logits=self.logits[rows], labels=self.labels[rows], images=None)
 
     def _row_slices(self) -> Iterator[slice]:
         return slices(len(self.labels), chunk_length(self.logits.shape[1], self.logits.device))
@@ -119,43 +130,26 @@ class PixelSampler:
     def __init__(self, hierarchy: Hierarchy, ignore_index: int, groups: GroupLabels) -> None:
         self.hierarchy, self.ignore_index, self.groups = hierarchy, ignore_index, groups
         self.reservoir = Reservoir(SAMPLED_LOGITS // sum(hierarchy.sizes))
+        self._image_count = 0
 
-    def add(self, logits: Logits, labels: Tensor) -> None:
-        """Offer the pixels of one image, whose labels are (H, W)."""
+    def add(self, logits: Logits, labels: Tensor, separate: bool = False) -> None:
+        """Offer one image's pixels, with labels (H, W). With ``separate``, each is an image."""
         check_labels(logits, labels, self.ignore_index, self.groups)
         for rows, chunk in logits.values.chunks():
             truth = labels[rows].flatten().long()
-            self.reservoir.offer(chunk.flatten(1).T, truth, where=truth != self.ignore_index)
+            images = torch.full((len(truth),), self._image_count)
+            if separate:
+                images += torch.arange(len(truth))
+                self._image_count += len(truth)
+            is_labelled = truth != self.ignore_index
+            self.reservoir.offer(chunk.flatten(1).T, truth, images, where=is_labelled)
+        self._image_count += 1
 
     def sample(self) -> LogitSample:
         """Return the sample of all pixels that were offered."""
         logits, labels = LogitSample.drawn_from(self.reservoir)
-        return LogitSample(logits, labels, self.hierarchy, groups=self.groups)
-
-
-def fit_threshold(sample: LogitSample, temperature: float, accuracy: float) -> dict[str, float]:
-    """Find the lowest back-off threshold that reaches ``accuracy`` percent on a sample.
-
-    Returns:
-        The ``threshold``, with the ``accuracy`` and the ``specificity`` that it has there.
-    """
-    counts = functools.reduce(operator.add, map(BackoffCounts.of, sample.chunks(temperature)))
-    threshold = counts.threshold_for(accuracy)
-    if threshold is not None and threshold < 1:
-        return counts.at(threshold)
-    if sample.hierarchy and (groups := counts.groups_without_finer_labels(sample.hierarchy)):
-        raise InputError(
-            f'no threshold can be shown to reach {accuracy}%, because the labels never tell which '
-            f'class a pixel of {", ".join(groups)} has: add some images with class labels, or '
-            'calibrate without an accuracy'
-        )
-    if threshold is None:
-        best_accuracy = counts.curve()[0].max()
-        raise InputError(f'no threshold reaches {accuracy}%: the most is {best_accuracy:.3f}%')
-    raise InputError(
-        f'only the bound of the threshold, 1, reaches {accuracy}%, and back-off would then '
-        'answer "anything" throughout: ask for a lower accuracy'
-    )
+        images = self.reservoir.rows()[2]
+        return LogitSample(logits, labels, self.hierarchy, groups=self.groups, images=images)
 
 
 def fit_temperature(samples: Mapping[str, LogitSample]) -> float:

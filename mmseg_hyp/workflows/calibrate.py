@@ -18,7 +18,13 @@ from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.config.options import Options
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import ESTIMATE_NOTE
-from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature, fit_threshold
+from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature
+from mmseg_hyp.evaluation.threshold import (
+    DEFAULT_CONFIDENCE,
+    check_request,
+    fit_threshold,
+    require_images,
+)
 from mmseg_hyp.utils.tables import text_table
 from mmseg_hyp.workflows.held_out import FITTED_IMAGES, identify_images, is_covered, keep_half
 from mmseg_hyp.workflows.inference_run import InferenceRun
@@ -31,8 +37,10 @@ def calibrate(options: Options, out: Path | None = None) -> None:
         options: The command's flags.
         out: The new checkpoint. A different file that is there already is moved aside.
     """
-    if options.accuracy is not None and not 1 < options.accuracy <= 100:
-        raise InputError(f'--accuracy is in percent, such as 95; got {options.accuracy}')
+    confidence = DEFAULT_CONFIDENCE if options.confidence is None else options.confidence
+    check_request(options.accuracy, confidence, '--')
+    if options.confidence is not None and options.accuracy is None:
+        raise InputError('--confidence is that of the accuracy of back-off: give --accuracy too')
     source = find_checkpoint(options.checkpoint)
     out = out or output_beside(source, '_calibrated.pth')
     check_outputs([out], inputs=[source, options.config])
@@ -46,6 +54,8 @@ def calibrate(options: Options, out: Path | None = None) -> None:
             'Tests score these images too, so the fit takes half of them, and tests of the new '
             'checkpoint take the other half.'
         )
+    if options.accuracy is not None:
+        require_images(len(run.dataset), confidence)
 
     samples = run.task.sample_logits(run)
     temperature = fit_temperature(samples)
@@ -58,19 +68,32 @@ def calibrate(options: Options, out: Path | None = None) -> None:
     earlier_temperature = run.calibration.get('temperature', 1)
     record = {'temperature': earlier_temperature * temperature, 'fitted_on': run.name}
     if options.accuracy is not None:
-        reached = fit_threshold(first_sample, temperature, options.accuracy)
-        print(
-            f'Back-off at {reached["threshold"]:g}: accuracy {reached["accuracy"]:.2f}, '
-            f'specificity {reached["specificity"]:.2f}'
-        )
-        if any((first_sample.labels == group.value).any() for group in first_sample.groups):
-            print(f'Note that {ESTIMATE_NOTE}.')
-        record.update(threshold=reached['threshold'], accuracy=options.accuracy)
+        record.update(_fit_backoff(first_sample, temperature, options.accuracy, confidence))
 
     weights = weights_of(run.checkpoint)
     weights.update({name: weights[name] / temperature for name in scaling_weights})
     _save(run, weights, record, out)
     print(f'Saved {out}')
+
+
+def _fit_backoff(
+    sample: LogitSample, temperature: float, accuracy: float, confidence: float
+) -> dict[str, float]:
+    """Fit the threshold, print what it promises, and return what the checkpoint records."""
+    reached = fit_threshold(sample, temperature, accuracy, confidence)
+    print(
+        f'Back-off at {reached["threshold"]:g}: accuracy {reached["accuracy"]:.2f}, '
+        f'specificity {reached["specificity"]:.2f}'
+    )
+    if confidence:
+        print(
+            f'With {confidence:g}% confidence, the accuracy on new images of the same kind is at '
+            f'least {accuracy:g}%. The bound is asymptotic, takes the images to be independent, '
+            'and does not hold under shift.'
+        )
+    if any((sample.labels == group.value).any() for group in sample.groups):
+        print(f'Note that {ESTIMATE_NOTE}.')
+    return {'threshold': reached['threshold'], 'accuracy': accuracy, 'confidence': confidence}
 
 
 def _scaling_weights(model: nn.Module, classifiers: Sequence[Any]) -> list[str]:
