@@ -8,7 +8,7 @@ import itertools
 import json
 import shutil
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +17,23 @@ from PIL import Image
 
 from benchmarks.pages import folder_of, publish, run, train_and_test
 from mmseg_hyp.cli import main as command
+from mmseg_hyp.data.corruptions import Corruption
 from mmseg_hyp.reporting import results
 from mmseg_hyp.studies.reproduction.comparison import formatted
 
 _SEEDS = {'flat_euc': 3, 'flat_hyp': 3, 'hssn': 1}
 _NAMES = {'flat_euc': 'Flat-Euc', 'flat_hyp': 'Flat-Hyp', 'hssn': 'HSSN'}
-_SHIFTS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
-    'clear': lambda pixels, _: pixels,
-    'fog': lambda pixels, _: (
-        pixels + (205 - pixels) * np.linspace(0.7, 0.3, len(pixels))[:, None, None]
-    ),
-    'dark': lambda pixels, _: 0.4 * 255 * (pixels / 255) ** 1.5,
-    'noise': lambda pixels, random: pixels + random.normal(0, 15, pixels.shape),
-}
+_CORRUPTIONS = [Corruption(name, 3) for name in ('fog', 'dark', 'noise')]
 _SCORES = [f'L{n}/{key}' for n in '01' for key in ('mIoU', 'ECE', 'cwECE', 'cwECE_top1')]
 _ACCURACIES = (95, 99)
 _IN_PROCESS = ['test_dataloader.num_workers=0']
 
 
 def write_frames(camvid: Path, root: Path) -> dict[str, Path]:
-    """Every third test frame under each shift, and the two halves of each test sequence."""
+    """Every third test frame under each shift, and the two halves of each test sequence.
+
+    The shifted frames are files, because the studies read them too.
+    """
     masks = {path.stem: path for path in (camvid / 'testannot').glob('*.png')}
     frames = sorted(path for path in (camvid / 'test').iterdir() if path.stem in masks)
 
@@ -46,19 +43,18 @@ def write_frames(camvid: Path, root: Path) -> dict[str, Path]:
         shutil.copy(masks[frame.stem], own)
         return folder / f'{frame.stem}.png'
 
-    if not root.exists():
-        random = np.random.default_rng(0)
-        for (name, shift), frame in itertools.product(_SHIFTS.items(), frames[::3]):
-            pixels = shift(np.asarray(Image.open(frame), float), random).clip(0, 255).round()
-            Image.fromarray(np.uint8(pixels)).save(
-                place(frame, root / name / 'test'), compress_level=1
-            )
+    shifts = {'clear': np.asarray, **{str(corruption): corruption for corruption in _CORRUPTIONS}}
+    folders = {name: root / results.slug(name) for name in shifts}
+    if not all(folder.exists() for folder in folders.values()):
+        for (name, shift), frame in itertools.product(shifts.items(), frames[::3]):
+            picture = Image.fromarray(shift(np.asarray(Image.open(frame))))
+            picture.save(place(frame, folders[name] / 'test'), compress_level=1)
         for _, group in itertools.groupby(frames, lambda frame: frame.stem.partition('_')[0]):
             sequence = list(group)
             for at, frame in enumerate(sequence):
                 half = root / 'halves' / ('val' if at < len(sequence) // 2 else 'test')
                 shutil.copy(frame, place(frame, half).with_suffix(frame.suffix))
-    return {name: root / name for name in _SHIFTS}
+    return folders
 
 
 def measure(method: str, seed: int, data: Path, work_dir: Path) -> dict[str, dict[str, Any]]:

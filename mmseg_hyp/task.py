@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from mmseg_hyp.checkpoints.model_spec import ModelSpec
     from mmseg_hyp.config.options import Options
+    from mmseg_hyp.data.corruptions import Corruption
     from mmseg_hyp.engine.inference import TrainedModel
     from mmseg_hyp.evaluation.temperature import LogitSample
     from mmseg_hyp.reporting.prediction import Prediction
@@ -42,6 +43,7 @@ class Score:
         summarises_reliability: Whether it is printed under the reliability diagram.
         section: The title of the further table that has it, in the terminal and on the page. By
             default it is in the headline table.
+        against_severity: Whether the report plots it against the severity of corruptions.
     """
 
     name: str
@@ -51,6 +53,7 @@ class Score:
     table: str | None = None
     summarises_reliability: bool = False
     section: str | None = None
+    against_severity: bool = False
 
 
 @dataclass(frozen=True)
@@ -189,6 +192,10 @@ class Task:
 
     def draw_sample(self, sample: Any, dataset: Any) -> tuple[Path, 'np.ndarray']:
         """For ``--show``: return a file name and an RGB picture of one tested sample."""
+        raise NotImplementedError
+
+    def corrupted(self, dataset: Any, corruption: 'Corruption') -> Any:
+        """For ``--corruptions``: return a view of a dataset whose images are corrupted."""
         raise NotImplementedError
 
     def combine_models(self, model: Any, others: Sequence[Any]) -> None:

@@ -18,6 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='NAME[/SUBSET][:SPLIT][=DIR]',
         help="the datasets to score, in place of the config's; DIR is data/NAME by default",
     )
+    add_list(
+        parser,
+        '--corruptions',
+        metavar='NAME[:SEVERITY]',
+        help='score each domain again under these, at severities 1 to 5 unless one is given: fog, '
+        'rain, snow, defocus, motion, noise, impulse, dark, bright, contrast, jpeg, pixelate, or '
+        'all',
+    )
     parser.add_argument(
         '--protocol',
         choices=['standard', 'paper'],
@@ -69,9 +77,12 @@ def _add_onnx_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from mmseg_hyp.data.corruptions import parse_corruptions
+
     if args.checkpoint is None:
         args.config, args.checkpoint = '', args.config
-    options = options_from(args, 'test', predictions_dir=args.out)
+    corruptions = parse_corruptions(args.corruptions)
+    options = options_from(args, 'test', predictions_dir=args.out, corruptions=corruptions)
     if options.checkpoint.lower().endswith('.onnx'):
         from mmseg_hyp.workflows.evaluate_onnx import evaluate_onnx
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from mmseg_hyp.data.corruptions import Corruption
     from mmseg_hyp.hierarchy import HierarchySource
 
 
@@ -28,6 +29,7 @@ class Options:
     smoke: bool = False
 
     domains: Sequence[str] = ()
+    corruptions: Sequence['Corruption'] = ()
     protocol: str | None = None
     tta: bool = False
     ensemble: Sequence[str] = ()
@@ -72,6 +74,7 @@ class Options:
         given = {
             '--hierarchy': self.hierarchy,
             '--domains': self.domains,
+            '--corruptions': self.corruptions,
             '--protocol': self.protocol not in (None, 'standard'),
             '--ensemble': self.ensemble,
             '--show': self.show or self.show_dir,

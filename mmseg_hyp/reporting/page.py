@@ -23,6 +23,7 @@ from mmseg_hyp.reporting.results import (
     short_name,
     units_note,
 )
+from mmseg_hyp.reporting.severity import severity_plots
 from mmseg_hyp.utils.tables import format_score
 
 #: In a bin with fewer, the accuracy is mostly noise, so the diagram leaves it out.
@@ -64,6 +65,7 @@ def render_page(runs: Sequence[Run]) -> str:
         protocol=protocol_note(runs),
         units=units_note(runs),
         caveats=caveats(runs),
+        severity_plots=severity_plots(runs),
         declared={short_name(key): score for key, score in declared_scores(runs).items()},
     )
 

@@ -1,6 +1,6 @@
 """The pictures of the paper's Fig. 4: prediction, correctness and confidence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,11 @@ CONFIDENCE_COLOURS = colormaps['viridis'](np.linspace(0, 1, 33), bytes=True)[:, 
 
 
 def save_panels(
-    images: Sequence['WorstImage'], colours: list[list[list[int]]], folder: Path, base: Path
+    images: Sequence['WorstImage'],
+    colours: list[list[list[int]]],
+    folder: Path,
+    base: Path,
+    read: Callable[[Path], np.ndarray] = read_picture,
 ) -> list[dict[str, Any]]:
     """Write the photo and the panels of each image.
 
@@ -30,6 +34,7 @@ def save_panels(
         colours: The RGB colour of each class of each level.
         folder: The folder to write to.
         base: The folder that the returned paths are relative to.
+        read: Returns the RGB pixels that the model saw of a file.
 
     Returns:
         A dict for each image, with its ``path``, its ``accuracy`` in percent, the path of its
@@ -49,7 +54,7 @@ def save_panels(
             levels[f'L{level}'] = {
                 name: save(panel, f'{rank}_L{level}_{name}.png') for name, panel in panels.items()
             }
-        photo = Image.fromarray(read_picture(Path(image.path)))
+        photo = Image.fromarray(read(Path(image.path)))
         entries.append(
             {
                 'path': image.path,

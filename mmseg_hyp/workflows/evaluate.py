@@ -19,6 +19,7 @@ import mmseg_hyp.plugin  # noqa: F401
 from mmengine import dist
 
 from mmseg_hyp.config.options import Options
+from mmseg_hyp.data.corruptions import parse_corruptions
 from mmseg_hyp.data.label_tables import IGNORED
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.protocols import check_protocol
@@ -39,6 +40,7 @@ def evaluate(
     classes: Sequence[str] | None = None,
     hssn: bool = False,
     name: str | None = None,
+    corruptions: str | Sequence[str] = (),
     protocol: str = 'standard',
     align_corners: bool = False,
     size_divisor: int = 1,
@@ -64,6 +66,8 @@ def evaluate(
             name. By default, the first domain's classes in its order.
         hssn: Whether the model has a logit for every node, from training with ``HSSNLoss``.
         name: The model's name in the report. By default, that of its class or function.
+        corruptions: Strings as for ``--corruptions``, such as ``'fog:3'`` or ``'all'``. Each domain
+            is scored again under each, with a name such as ``'camvid+fog:3'``.
         protocol: ``'standard'``, or ``'paper'`` for the mappings and averages of the authors' code.
         align_corners: The argument of that name for resizing the logits to the labels.
         size_divisor: Pad the images to multiples of this, by repeating their last row and column.
@@ -102,6 +106,7 @@ def evaluate(
             hierarchy=hierarchy,
             amp=amp,
             domains=domains,
+            corruptions=parse_corruptions(corruptions),
             protocol=protocol,
         )
         score_external_model(external, options, {'checkpoint': None}, EmbeddedRunner)

@@ -1,6 +1,7 @@
 """Testing one model on several domains, and saving the results as each domain finishes."""
 
 import copy
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -53,10 +54,17 @@ def score_domains(
     heading: dict[str, Any],
 ) -> None:
     """Score a loaded model on each domain, and save the results below ``heading`` after each."""
-    entries = {}
+    datasets, entries = {}, {}
     for name, dataset in preparation.datasets.items():
         left_out = drop_fitted_images(dataset, name, model.metadata)
-        entries[name] = describe_dataset(dataset, left_out)
+        datasets[name], entries[name] = dataset, describe_dataset(dataset, left_out)
+        for corruption in options.corruptions:
+            if (variant := f'{name}+{corruption}') in preparation.datasets:
+                raise InputError(f'{variant} names a corruption of {name}: rename that domain')
+            datasets[variant] = preparation.task.corrupted(dataset, corruption)
+            fields = {'of': name, **dataclasses.asdict(corruption)}
+            entries[variant] = {**entries[name], 'corruption': fields}
+    preparation = dataclasses.replace(preparation, datasets=datasets)
 
     loops = {name: _build_loop(runner, preparation, name) for name in preparation.datasets}
     pictures = PictureHook(preparation.task, options)
@@ -78,6 +86,9 @@ def score_domains(
         finished[name] = _score_domain(runner, loop, model, name, entries[name])
         if dist.is_main_process():
             _save(runner, model, heading, finished, list(loops))
+            # Drawing the page after each of many corruptions would take quadratic time.
+            if 'corruption' not in entries[name] or len(finished) == len(loops):
+                write_report(result_files.load_runs([runner.work_dir]), Path(runner.work_dir))
     runner.call_hook('after_run')
 
 
@@ -180,4 +191,3 @@ def _save(
     # The next test replaces the file in the work directory, but not the one beside its log.
     for folder in (runner.log_dir, runner.work_dir):
         result_files.save(results, Path(folder))
-    write_report(result_files.load_runs([runner.work_dir]), Path(runner.work_dir))

@@ -1,5 +1,6 @@
 """What a segmentation test adds to its results: levels, back-off and pictures."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import mmcv
 import numpy as np
 
-from mmseg_hyp.data.image_format import read_picture
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.evaluation.backoff import ESTIMATE_NOTE
 from mmseg_hyp.evaluation.scores import flat_metrics
@@ -16,6 +16,7 @@ from mmseg_hyp.reporting.overlays import blend
 from mmseg_hyp.reporting.panels import save_panels
 from mmseg_hyp.reporting.report_pictures import PictureFolder
 from mmseg_hyp.task import Entry
+from mmseg_hyp.tasks.segmentation.datasets.corrupted import picture_of
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 from mmseg_hyp.tasks.segmentation.samples import get_labels, get_prediction
 from mmseg_hyp.utils.files import output_name
@@ -34,7 +35,8 @@ def describe_results(
     for level, level_colours in enumerate(colours):
         if f'L{level}' in metric.levels:
             metric.levels[f'L{level}']['colours'] = level_colours
-    worst = save_panels(metric.worst, colours, pictures.folder, pictures.work_dir)
+    read = functools.partial(picture_of, dataset)
+    worst = save_panels(metric.worst, colours, pictures.folder, pictures.work_dir, read)
     fields: Entry = {'levels': metric.levels, 'worst': worst}
     if 'L0' not in metric.levels:
         lowest = next(iter(metric.levels))
@@ -103,7 +105,7 @@ def _describe_backoff(metric: HierarchyMetric, model: TrainedModel) -> Entry:
 
 def draw_sample(sample: Any, dataset: Any) -> tuple[Path, np.ndarray]:
     """Draw the image under its label, and beside it under its prediction."""
-    image = mmcv.imresize(read_picture(Path(sample.img_path)), sample.ori_shape[::-1])
+    image = mmcv.imresize(picture_of(dataset, Path(sample.img_path)), sample.ori_shape[::-1])
     fields, meta = sample.to_dict(), dataset.metainfo
     maps = [get_labels(fields)] if 'gt_sem_seg' in fields else []
     maps.append(get_prediction(fields))

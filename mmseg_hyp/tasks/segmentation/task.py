@@ -13,6 +13,7 @@ from mmseg.registry import MODELS
 from torch import nn
 
 from mmseg_hyp.checkpoints.model_spec import ModelSpec
+from mmseg_hyp.data.corruptions import Corruption
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.evaluation.temperature import LogitSample
@@ -22,6 +23,7 @@ from mmseg_hyp.task import DataUse, Entry, OnnxModel, Score, Task, register_task
 from mmseg_hyp.tasks.segmentation import calibration, data_facts, graph, report
 from mmseg_hyp.tasks.segmentation import config as segmentation_config
 from mmseg_hyp.tasks.segmentation.data_facts import DataFacts
+from mmseg_hyp.tasks.segmentation.datasets.corrupted import corrupted
 from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME
 from mmseg_hyp.tasks.segmentation.hooks import ClassIdsHook, ValidationCheckHook
@@ -68,6 +70,7 @@ class SegmentationTask(Task):
             'percent',
             higher_is_better=False,
             summarises_reliability=True,
+            against_severity=True,
         ),
         Score(
             'mIoU',
@@ -75,6 +78,7 @@ class SegmentationTask(Task):
             'percent',
             higher_is_better=True,
             table='Accuracy',
+            against_severity=True,
         ),
         Score('mAcc', 'mean class accuracy', 'percent', higher_is_better=True, table='Accuracy'),
         Score('aAcc', 'pixel accuracy', 'percent', higher_is_better=True, table='Accuracy'),
@@ -86,7 +90,7 @@ class SegmentationTask(Task):
         Score('mRecall', 'mean recall', 'percent', higher_is_better=True),
     )
     features = frozenset(
-        {'infer', 'calibrate', 'export'}
+        {'infer', 'calibrate', 'export', '--corruptions'}
         | {'--accuracy', '--domains', '--hierarchy', '--protocol', '--show', '--threshold'}
     )
     model_types = ('HSSNSegmentor',)
@@ -167,6 +171,9 @@ class SegmentationTask(Task):
 
     def draw_sample(self, sample: Any, dataset: Any) -> tuple[Path, np.ndarray]:
         return report.draw_sample(sample, dataset)
+
+    def corrupted(self, dataset: Any, corruption: Corruption) -> Any:
+        return corrupted(dataset, corruption)
 
     def predict(self, model: TrainedModel, images: Sequence[np.ndarray]) -> Segmentation:
         return predict(model, images[0])
