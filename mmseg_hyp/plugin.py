@@ -16,6 +16,7 @@ for _module in (
     'tasks.segmentation.datasets.folder',
     'tasks.segmentation.datasets.merged',
     'tasks.segmentation.datasets.wilddash',
+    'tasks.segmentation.datasets.working_size',
     'engine.batching',
     'engine.checkpoint_guard',
     'engine.parts',

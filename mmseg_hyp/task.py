@@ -86,7 +86,7 @@ class OnnxModel:
         output_names: A name for each output.
         metadata: Stored in the file, each value as JSON.
         resizing: A module that runs before ``graph`` and is traced apart from it, because it
-            computes sizes. ``graph`` then takes its result and the images.
+            computes sizes. ``graph`` then takes its result or results, and the images.
     """
 
     graph: 'nn.Module'
@@ -170,6 +170,10 @@ class Task:
         """
         return spec
 
+    def with_resolution(self, spec: 'ModelSpec', request: str) -> 'ModelSpec':
+        """For ``--resolution``: return the description of the model at that working resolution."""
+        raise NotImplementedError
+
     def restore_settings(self, model: 'Config', spec: 'ModelSpec') -> None:
         """Complete or refuse a model's settings, which come from an untrusted checkpoint."""
 
@@ -208,6 +212,7 @@ class Task:
         """Predict for one image, or for two if the task supports ``--right``.
 
         An image is RGB (H, W, 3) of type uint8, unless the model was trained on another format.
+        A task that supports ``--resolution`` gets a ``ConvertedImage``, to read a part at a time.
         """
         raise NotImplementedError
 

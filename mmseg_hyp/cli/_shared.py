@@ -68,6 +68,15 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--device', help='default: cuda where there is a GPU, else cpu')
 
 
+def add_resolution(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--resolution',
+        metavar='MODE[:PIXELS]',
+        help='segmentation: resize[:SHORT_SIDE] for photographs, tile[:SIDE] where a pixel has a '
+        "fixed scale, or full for whole images at their own size; default: the checkpoint's",
+    )
+
+
 def user_path(text: str) -> Path:
     return Path(text).expanduser()
 
@@ -104,6 +113,7 @@ def add_inference_arguments(parser: argparse.ArgumentParser, phase: str) -> None
         help=f"the dataset to read, in place of the config's {phase} set",
     )
     parser.add_argument('--hierarchy', help="a preset or a YAML file; default: the checkpoint's")
+    add_resolution(parser)
     add_device(parser)
 
 

@@ -3,7 +3,14 @@
 import argparse
 import sys
 
-from mmseg_hyp.cli._shared import add_checkpoint, add_device, add_imports, add_list, import_modules
+from mmseg_hyp.cli._shared import (
+    add_checkpoint,
+    add_device,
+    add_imports,
+    add_list,
+    add_resolution,
+    import_modules,
+)
 
 
 def pixel(text: str) -> tuple[int, int]:
@@ -22,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_list(parser, '--right', help='stereo: the right image or folder of each input')
     add_list(parser, '--pixels', type=pixel, metavar='X,Y', help='stereo: show these')
     parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
+    add_resolution(parser)
     add_device(parser)
     add_imports(parser)
 
@@ -31,7 +39,9 @@ def run(args: argparse.Namespace) -> int:
     from mmseg_hyp.workflows.predictor import Predictor
 
     import_modules(args)
-    predictor = Predictor(args.checkpoint, args.device, args.hierarchy, args.threshold, args.amp)
+    predictor = Predictor(
+        args.checkpoint, args.device, args.hierarchy, args.threshold, args.amp, args.resolution
+    )
     folders, problems = predict_files(predictor, args.inputs, args.out, args.right, args.pixels)
     for problem in problems:
         print(f'error: {problem}', file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from mmseg_hyp.cli._shared import add_list, add_run_arguments, options_from
+from mmseg_hyp.cli._shared import add_list, add_resolution, add_run_arguments, options_from
 from mmseg_hyp.errors import InputError
 
 
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="'paper' selects the label mappings, sizes and averaging rules of the authors' code",
     )
     parser.add_argument('--hierarchy', help='score the levels of this preset or YAML file')
+    add_resolution(parser)
     parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
     parser.add_argument('--tta', action='store_true', help='average over scales and flips')
     add_list(

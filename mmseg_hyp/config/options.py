@@ -24,6 +24,7 @@ class Options:
     hierarchy: 'HierarchySource | None' = None
     #: Whether to use mixed precision. In training, ``None`` leaves that to the hardware.
     amp: bool | None = None
+    resolution: str | None = None
 
     resume: bool = False
     smoke: bool = False
@@ -73,6 +74,7 @@ class Options:
         """The flags that were given and that not every task supports."""
         given = {
             '--hierarchy': self.hierarchy,
+            '--resolution': self.resolution,
             '--domains': self.domains,
             '--corruptions': self.corruptions,
             '--protocol': self.protocol not in (None, 'standard'),

@@ -14,6 +14,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -67,6 +68,7 @@ class Findings:
     Attributes:
         images: The summary of each valid image, by its path.
         shapes: The first image of each height and width, by its index.
+        sizes: The number of images of each height and width.
         pixels: How many pixels of the valid images have each label value, (256,).
         problems: What stops a run.
         warnings: What a run passes over.
@@ -77,6 +79,7 @@ class Findings:
 
     images: dict[str, ImageSummary] = field(default_factory=dict)
     shapes: dict[tuple[int, ...], int] = field(default_factory=dict)
+    sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
     pixels: np.ndarray = field(default_factory=lambda: np.zeros(256, np.int64))
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -90,6 +93,7 @@ class Findings:
             total.images.update(part.images)
             total.shapes = {**part.shapes, **total.shapes}
             total.beside_ignored = {**part.beside_ignored, **total.beside_ignored}
+            total.sizes += part.sizes
             total.pixels += part.pixels
             total.problems += part.problems
             total.warnings += part.warnings
@@ -139,6 +143,7 @@ def check_samples(
         shape, image, labels, counts, warnings, conventions = results[key]
         findings.images[paths[0]] = ImageSummary(*image) if image else ordinary
         findings.shapes.setdefault(tuple(shape), index)
+        findings.sizes[tuple(shape)] += 1
         findings.warnings += warnings
         for label, count in zip(labels, counts, strict=True):
             pixels[label] += count

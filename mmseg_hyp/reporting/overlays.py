@@ -1,6 +1,7 @@
 """Functions that draw label maps as pictures."""
 
 import functools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,10 @@ Colours = Sequence[Sequence[int]]
 _OPACITY = 0.6
 #: An overlay is at least this many pixels wide, to leave room for its legend.
 _MIN_WIDTH = 240
+#: An overlay with a longer side is reduced. JPEG ends at 65,500 pixels, and the legend needs some.
+_MAX_SIDE = 60_000
+#: An overlay is drawn in chunks of this many pixels, so that its temporaries stay small.
+_CHUNK_PIXELS = 1 << 20
 
 
 def indexed(labels: np.ndarray, colours: Colours) -> Image.Image:
@@ -26,7 +31,7 @@ def indexed(labels: np.ndarray, colours: Colours) -> Image.Image:
     """
     if len(colours) > 256:
         return Image.fromarray(labels.astype(np.uint16))
-    image = Image.fromarray(labels.astype(np.uint8))
+    image = Image.fromarray(labels.astype(np.uint8, copy=False))
     image.putpalette(np.array(colours, np.uint8).tobytes())
     return image
 
@@ -54,19 +59,25 @@ def overlay(
         names: The name of each class. The legend lists only the classes that occur.
         colours: The RGB colour of each class.
     """
+    step = math.ceil(max(labels.shape) / _MAX_SIDE)
+    image, labels = image[::step, ::step], labels[::step, ::step]
     height, width = labels.shape[0], max(labels.shape[1], _MIN_WIDTH)
-    font_size = max(12, width // 70)
+    length = max(_CHUNK_PIXELS // width, 1)
+    chunks = [slice(start, start + length) for start in range(0, height, length)]
+    counts = sum(np.bincount(labels[rows].ravel(), minlength=len(names)) for rows in chunks)
+    font_size = max(12, min(width, 4 * height) // 70)
     font = _font(font_size)
     legend_entries = []
     x, y = font_size // 2, height + font_size // 2
-    for label in np.flatnonzero(np.bincount(labels.ravel())).tolist():
+    for label in np.flatnonzero(counts).tolist():
         entry_width = round(font.getlength(names[label]) + 2.5 * font_size)
         if x > font_size and x + entry_width > width:
             x, y = font_size // 2, y + 3 * font_size // 2
         legend_entries.append((label, x, y))
         x += entry_width
     canvas = Image.new('RGB', (width, y + 3 * font_size // 2), 'white')
-    canvas.paste(blend(image, labels, colours))
+    for rows in chunks:
+        canvas.paste(blend(image[rows], labels[rows], colours), (0, rows.start))
     draw = ImageDraw.Draw(canvas)
     for label, x, y in legend_entries:
         draw.rectangle((x, y, x + font_size, y + font_size), tuple(colours[label]), 'black')

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,10 @@ class Prediction:
         """Return the maps and drawings, by file name."""
         return {}
 
+    def each_picture(self) -> Iterator[tuple[str, Image.Image]]:
+        """Yield the same one by one. A task with large pictures makes each only then."""
+        return iter(self.pictures().items())
+
     def summary(self) -> dict[str, Any]:
         """Return everything that is not a picture, as plain values."""
         return {}
@@ -32,7 +36,8 @@ class Prediction:
     def save(self, folder: str | os.PathLike[str], **fields: Any) -> None:
         """Write the pictures, and the summary with any more ``fields`` as ``prediction.json``."""
         folder = Path(folder).expanduser()
-        pictures = self.pictures()
+        pictures = self.each_picture()
         write_text(folder / SUMMARY, json.dumps({**fields, **self.summary()}, indent=1))
-        for name, picture in pictures.items():
+        for name, picture in pictures:
             picture.save(folder / name, **_SAVING.get(Path(name).suffix, {}))
+            del picture  # The next one may need its memory.

@@ -45,7 +45,12 @@ def evaluate_onnx(options: Options) -> None:
 
 
 def _check_options(options: Options) -> None:
-    unusable = {'--amp': options.amp, '--tta': options.tta, '--ensemble': options.ensemble}
+    unusable = {
+        '--amp': options.amp,
+        '--tta': options.tta,
+        '--ensemble': options.ensemble,
+        '--resolution': options.resolution,
+    }
     for flag, is_given in unusable.items():
         if is_given:
             raise InputError(f'an ONNX file is tested as it is: leave out {flag}')

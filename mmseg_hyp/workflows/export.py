@@ -21,12 +21,13 @@ from mmseg_hyp.workflows.predictor import Predictor
 _TRACED_SIZE = (161, 225)
 
 
-def export(checkpoint: str, out: Path | None = None) -> None:
+def export(checkpoint: str, out: Path | None = None, resolution: str | None = None) -> None:
     """Export a checkpoint, check the result against ``Predictor``, and print the differences.
 
     Args:
         checkpoint: A file, a URL or a work directory.
         out: The ONNX file. A different file that is there already is moved aside.
+        resolution: Another working resolution, as for ``Predictor``.
     """
     try:
         import onnxruntime  # noqa: F401
@@ -39,11 +40,11 @@ def export(checkpoint: str, out: Path | None = None) -> None:
         raise InputError(f'--out must end in .onnx, got {out}')
     check_outputs([out], inputs=[source])
 
-    predictor = Predictor(source, 'cpu')
+    predictor = Predictor(source, 'cpu', resolution=resolution)
     predictor.task.require('export')
     content = _serialise(predictor.task.onnx_model(predictor), predictor)
     # Exporting replaces some layers of the model, so the reference is loaded again.
-    errors = verify(content, Predictor(source, 'cpu'))
+    errors = verify(content, Predictor(source, 'cpu', resolution=resolution))
     write_outputs({out: content})
     for (height, width), error in errors.items():
         print(f'At {width}x{height}, ONNX Runtime is within {error:.1e} of `infer`')
@@ -56,9 +57,11 @@ def _serialise(exported: OnnxModel, predictor: Predictor) -> bytes:
         model = _to_onnx(exported.graph, {'image': images}, exported.output_names)
     else:
         # The graph's inputs must be distinct tensors, or they would be traced as one.
-        inputs = {'resized': exported.resizing(images).clone(), 'image': images}
-        model = _to_onnx(exported.graph, inputs, exported.output_names)
-        _prepend(_to_onnx(exported.resizing, {'image': images}, ['resized']), model)
+        prepared = exported.resizing(images)
+        prepared = prepared if isinstance(prepared, tuple) else (prepared,)
+        inputs = {f'prepared{index}': part.clone() for index, part in enumerate(prepared)}
+        model = _to_onnx(exported.graph, {**inputs, 'image': images}, exported.output_names)
+        _prepend(_to_onnx(exported.resizing, {'image': images}, list(inputs)), model)
     metadata = metadata_for_export(exported.metadata, predictor.spec, predictor.metadata)
     for key, text in metadata.items():
         model.metadata_props.add(key=key, value=text)
@@ -67,16 +70,18 @@ def _serialise(exported: OnnxModel, predictor: Predictor) -> bytes:
 
 def _to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], output_names: Sequence[str]) -> Any:
     """Trace a module whose inputs are images of any number, height and width."""
-    free = torch.export.Dim.DYNAMIC
+    shapes, arguments = torch.export.ShapesCollection(), tuple(inputs.values())
+    for images in arguments:
+        shapes[images] = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
     logging.getLogger('torch.onnx').setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter('ignore')
         program: Any = torch.onnx.export(
             module.eval(),
-            tuple(inputs.values()),
+            arguments,
             input_names=list(inputs),
             output_names=list(output_names),
-            dynamic_shapes=tuple({0: free, 2: free, 3: free} for _ in inputs),
+            dynamic_shapes=shapes.dynamic_shapes(module, arguments),
             dynamo=True,
             verbose=False,
         )
@@ -87,7 +92,7 @@ def _to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], output_names: Sequ
 
 
 def _prepend(start: Any, model: Any) -> None:
-    """Compute the first input of ``model`` with ``start``, which reads its second input."""
+    """Compute the other inputs of ``model`` with ``start``, which reads its last input."""
     from onnx import compose
 
     graph = compose.add_prefix_graph(
@@ -97,8 +102,8 @@ def _prepend(start: Any, model: Any) -> None:
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     model.graph.initializer.extend(graph.initializer)
-    del model.graph.input[0]
-    # The outputs were traced with the batch size of the input that has just been removed.
+    del model.graph.input[:-1]
+    # The outputs were traced with the batch size of an input that has just been removed.
     batch_size = model.graph.input[0].type.tensor_type.shape.dim[0]
     for output in model.graph.output:
         output.type.tensor_type.shape.dim[0].CopyFrom(batch_size)

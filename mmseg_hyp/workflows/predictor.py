@@ -3,13 +3,15 @@
 import logging
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mmseg_hyp.checkpoints.model_spec import ModelSpec
-from mmseg_hyp.checkpoints.reading import read_checkpoint
+from mmseg_hyp.checkpoints.reading import metadata_of, read_checkpoint
+from mmseg_hyp.data.converted import ConvertedImage
 from mmseg_hyp.data.image_format import ImageSummary
-from mmseg_hyp.data.images import Raster
+from mmseg_hyp.data.images import Raster, read_image
 from mmseg_hyp.engine.inference import TrainedModel, load_module
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
@@ -30,6 +32,8 @@ class Predictor(TrainedModel):
         hierarchy: Another tree for a flat segmentation model's classes.
         threshold: The probability that back-off asks for. By default it is the fitted one.
         amp: Whether to use mixed precision in place of float32.
+        resolution: Another working resolution for a segmentation model, such as ``'resize:360'``,
+            ``'tile'`` or ``'full'``.
     """
 
     def __init__(
@@ -39,11 +43,21 @@ class Predictor(TrainedModel):
         hierarchy: HierarchySource | None = None,
         threshold: float | None = None,
         amp: bool = False,
+        resolution: str | None = None,
     ) -> None:
         stored = read_checkpoint(checkpoint)
         spec = ModelSpec.from_checkpoint(stored)
-        task, settings = get_task(spec.task), spec.safe_settings()
+        task = get_task(spec.task)
         task.require('infer')
+        if resolution is not None:
+            task.require('--resolution')
+            recorded, spec = spec, task.with_resolution(spec, resolution)
+            if spec != recorded and 'calibration' in metadata_of(stored):
+                _LOGGER.warning(
+                    'The calibration was fitted at another working resolution, and may not hold '
+                    f'at this one: calibrate with --resolution {resolution}'
+                )
+        settings = spec.safe_settings()
         if hierarchy:
             task.require('--hierarchy')
             spec = spec.with_hierarchy(
@@ -78,16 +92,24 @@ class Predictor(TrainedModel):
         if takes_two != (len(sources) == 2):
             count = 'two images' if takes_two else 'one image'
             raise InputError(f'a {self.task.name} model takes {count}')
-        return self.task.predict(self, [self._pixels(source) for source in sources])
+        images: list[Any] = [self._converted(source) for source in sources]
+        if '--resolution' not in self.task.features:
+            images = [np.array(converted[:, :]) for converted in images]
+        return self.task.predict(self, images)
 
-    def _pixels(self, image: ImageSource) -> np.ndarray:
+    def _converted(self, image: ImageSource) -> ConvertedImage:
         if isinstance(image, str | os.PathLike):
             path = Path(image).expanduser()
             if not path.is_file():
                 raise FileNotFoundError(f'there is no image file {path}')
-            return np.array(self.image_format.read(path))
+            name, raster = str(path), read_image(path)
+        else:
+            name, raster = 'the image', self._raster(np.asarray(image))
+        if problem := self.image_format.problem(ImageSummary.of(raster)):
+            raise InputError(f'{name} {problem}')
+        return ConvertedImage(raster, self.image_format)
 
-        pixels = np.array(image)
+    def _raster(self, pixels: np.ndarray) -> Raster:
         if self.image_format.is_8_bit_rgb:
             expected = 'RGB pixels (H, W, 3) of uint8'
             is_usable = pixels.shape[2:] == (3,) and pixels.dtype == np.uint8
@@ -96,7 +118,4 @@ class Predictor(TrainedModel):
             is_usable = pixels.ndim in (2, 3) and pixels.dtype.kind in 'uif'
         if not is_usable or not pixels.size:
             raise InputError(f'expected {expected}, got {pixels.dtype} {pixels.shape}')
-        raster = Raster(np.atleast_3d(pixels))
-        if problem := self.image_format.problem(ImageSummary.of(raster)):
-            raise InputError(f'the image {problem}')
-        return self.image_format.convert(raster)
+        return Raster(np.atleast_3d(pixels))

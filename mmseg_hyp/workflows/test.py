@@ -124,7 +124,7 @@ def _require_calibrated_way(fitted: ModelSpec | None, tested: ModelSpec, options
     elif options.ensemble:
         way = 'in an ensemble'
     elif fitted and _way_of_predicting(fitted) != _way_of_predicting(tested):
-        way = 'with another test pipeline or model.test_cfg'
+        way = 'with another test pipeline, working resolution or model.test_cfg'
         advice = 'Calibrate with the config and the options of the test'
     else:
         return

@@ -1,5 +1,9 @@
 _base_ = './cityscapes.py'
 
+# Photographs are resized to the size of the training images, and maps or slides are cut into tiles.
+# 'auto' decides from the training images. 'resize' and 'tile' say which, and ':360' adds the size.
+working_resolution = 'auto'
+
 camvid = dict(type='CamVid', data_root='data/camvid')
 
 train_dataloader = dict(

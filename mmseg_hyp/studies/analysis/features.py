@@ -24,6 +24,7 @@ from mmseg_hyp.geometry.distances import (
 from mmseg_hyp.hierarchy import name_key
 from mmseg_hyp.models.classifier import GyroplaneClassifier
 from mmseg_hyp.ops.reservoir import Reservoir
+from mmseg_hyp.ops.tiling import Stitched
 from mmseg_hyp.tasks.segmentation.models.coarse import last_head
 from mmseg_hyp.tasks.segmentation.models.stock_heads import require_classifier
 from mmseg_hyp.tasks.segmentation.samples import get_labels, get_logits
@@ -129,6 +130,11 @@ def collect(run: InferenceRun) -> tuple[Euclidean | Ball, dict[str, ClassFeature
         for sample in run.predictions():
             if 'coarse_logits' not in sample:
                 raise InputError('this study needs whole images: set model.test_cfg.mode=whole')
+            if isinstance(sample['coarse_logits'], Stitched):
+                raise InputError(
+                    'this study needs whole images, but these are cut into tiles: give a larger '
+                    'tile with --resolution, or --resolution full'
+                )
             check_labels(get_logits(sample, tree), get_labels(sample), run.ignore_index)
             features, labels = _align_with_labels(captured.pop(0), sample)
             lengths = features.norm(dim=1).double()

@@ -14,8 +14,11 @@ from mmseg_hyp.tasks.segmentation.data_facts import DataFacts
 from mmseg_hyp.tasks.segmentation.datasets.base import StreetScenes
 from mmseg_hyp.tasks.segmentation.datasets.loading import step_name
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME
+from mmseg_hyp.tasks.segmentation.datasets.working_size import use_in_config
 from mmseg_hyp.tasks.segmentation.models.parts import select_model_parts
 from mmseg_hyp.tasks.segmentation.pipelines import use_own_reader
+from mmseg_hyp.tasks.segmentation.resolution import KEY as RESOLUTION_KEY
+from mmseg_hyp.tasks.segmentation.resolution import parse_request, record_resolution
 from mmseg_hyp.utils.settings import dataset_name, datasets_in, datasets_of, nested_dicts
 
 if TYPE_CHECKING:
@@ -36,10 +39,15 @@ def apply_options(config: Config, options: 'Options') -> None:
         head.setdefault('classes', None)
         head.setdefault('hierarchy', None)
     if options.is_training:
+        if config.get(RESOLUTION_KEY) is not None:
+            parse_request(config[RESOLUTION_KEY])  # A mistake shows before the data is read.
         if options.hierarchy:
             _use_hierarchy(config, options.hierarchy, _PHASES)
         return
 
+    # A trained model has its own working resolution, which only the command line overrides.
+    config[RESOLUTION_KEY] = options.resolution or options.cfg_options.get(RESOLUTION_KEY)
+    parse_request(config[RESOLUTION_KEY] or 'auto')
     folder_hierarchy = datasets_of(config, 'test')[0].get('hierarchy')
     for dataset in _folders(config.test_domains):
         dataset.setdefault('default_hierarchy', folder_hierarchy)
@@ -95,6 +103,8 @@ def apply_facts(config: Config, facts: DataFacts) -> None:
     """Fill in what the config leaves to the data, and fit it to the images."""
     _fill_in_blanks(config, facts)
     _use_image_format(config, facts.image_format)
+    record_resolution(config.model, facts.working.resolution)
+    use_in_config(config, facts.working.resolution, facts.working.resizes_training_images)
     if facts.has_mixed_sizes:  # A segmentor stacks the images of a batch.
         phase = 'test' if 'test_domains' in config else 'val'
         config[f'{phase}_dataloader']['batch_size'] = 1

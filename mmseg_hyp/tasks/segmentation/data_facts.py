@@ -1,7 +1,7 @@
 """Looking up what only a segmentation dataset's files can tell."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mmseg.registry import DATASETS
@@ -18,6 +18,8 @@ from mmseg_hyp.task import DataUse
 from mmseg_hyp.tasks.segmentation import checks, pipelines
 from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
 from mmseg_hyp.tasks.segmentation.datasets.merged import use_merged_datasets
+from mmseg_hyp.tasks.segmentation.datasets.working_size import use_in_dataset
+from mmseg_hyp.tasks.segmentation.resolution_choice import ResolutionChoice, choose_resolution
 from mmseg_hyp.utils.settings import datasets_in
 
 
@@ -34,6 +36,7 @@ class DataFacts:
         has_mixed_sizes: Whether the images to be scored may differ in size.
         record: The own folder that the model is or was trained on.
         other_records: The further own folders of a training.
+        working: The working resolution.
     """
 
     classes: list[str]
@@ -44,6 +47,7 @@ class DataFacts:
     has_mixed_sizes: bool
     record: TrainingRecord | None
     other_records: Sequence[TrainingRecord] = ()
+    working: ResolutionChoice = field(default_factory=ResolutionChoice)
 
 
 def dataset_settings(datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, Any]:
@@ -70,6 +74,10 @@ def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: Da
         checks.require_same_classes(datasets)
     findings = checks.validate_datasets(datasets)
     image_format = _choose_image_format(datasets, findings, use)
+    training = findings['train'] if use.is_training else None
+    working = choose_resolution(config, use, training, image_format)
+    if use.is_training:
+        use_in_dataset(datasets['train'], working.resolution, working.resizes_training_images)
     scored = [name for name in datasets if _is_scored(name, use)]
     for name, dataset in datasets.items():
         if readers := pipelines.image_readers(dataset):
@@ -99,6 +107,7 @@ def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: Da
         has_mixed_sizes=any(len(findings[name].shapes) != 1 for name in scored),
         record=record,
         other_records=[other.training_record() for other in other_folders],
+        working=working,
     )
 
 

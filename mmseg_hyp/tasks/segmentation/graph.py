@@ -7,10 +7,9 @@ Shapes: N images of H x W pixels with C channels, which the test pipeline resize
 classes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,17 +17,16 @@ from torch.nn import functional
 from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.backoff import back_off
 from mmseg_hyp.hierarchy import Hierarchy, level_probabilities, path_scores
 from mmseg_hyp.task import OnnxModel
 from mmseg_hyp.tasks.segmentation.graph_resizing import apply_step, check_exportable
+from mmseg_hyp.tasks.segmentation.graph_tiling import cut_tiles, join_tiles, to_working_size
 from mmseg_hyp.tasks.segmentation.models.coarse import head_logits, last_head
 from mmseg_hyp.tasks.segmentation.models.stock_heads import require_classifier
-from mmseg_hyp.tasks.segmentation.prediction import Segmentation
+from mmseg_hyp.tasks.segmentation.prediction import node_names
+from mmseg_hyp.tasks.segmentation.resolution import WorkingResolution, resolution_of
 
-#: The heights and widths from which the large image of an export's check is chosen.
-_LARGE_SIZES = ((701, 1103), (1401, 2203), (2101, 3303))
-#: A larger image is only used if its class scores are at most this many values (600 MB).
-_MAX_SCORES = 150_000_000
 #: The name of an HSSN model's last output.
 NODE_LOGITS = 'node_logits'
 
@@ -39,22 +37,31 @@ class SegmentationInput(nn.Module):
     Args:
         steps: The built steps of the test pipeline, between loading and packing.
         image_format: The range of the values that the model was trained on.
+        resolution: The model's working resolution, if it has one.
     """
 
-    def __init__(self, steps: Sequence[Any], image_format: ImageFormat) -> None:
+    def __init__(
+        self, steps: Sequence[Any], image_format: ImageFormat, resolution: WorkingResolution | None
+    ) -> None:
         super().__init__()
         for step in steps:
             check_exportable(step)
-        self.steps, self.image_format = steps, image_format
+        self.steps, self.image_format, self.resolution = steps, image_format, resolution
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Map input images (N, C, H, W) to the pipeline's output (N, C, h, w)."""
+    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        """Map input images (N, C, H, W) to the pipeline's output (N, C, h, w).
+
+        With a working resolution, the result is the tiles, and the images that they are cut from.
+        """
         is_8_bit = not self.image_format.low
         if not is_8_bit:
             images = self.image_format.scale(images.movedim(1, 3)).movedim(3, 1)
         for step in self.steps:
             images = apply_step(step, images, is_8_bit)
-        return images
+        if self.resolution is None:
+            return images
+        images = to_working_size(images, self.resolution)
+        return cut_tiles(images, self.resolution.tile), images
 
 
 class SegmentationGraph(nn.Module):
@@ -64,10 +71,11 @@ class SegmentationGraph(nn.Module):
         output_names: ``L0``, ``L1``, ... are the scores whose argmax is the label and whose maximum
             is its confidence. They are probabilities for a flat model. For HSSN they are path
             scores, and its probabilities follow as ``L0_probabilities``, ``L1_probabilities``, ...,
-            and then ``node_logits``, from which ``test`` scores it.
+            and then ``node_logits``, from which ``test`` scores it. Last come ``labels`` and
+            ``confidence`` (N, levels, H, W), and ``backoff`` (N, H, W) if there is a threshold.
     """
 
-    def __init__(self, model: Any, hierarchy: Hierarchy) -> None:
+    def __init__(self, model: Any, hierarchy: Hierarchy, threshold: float | None) -> None:
         super().__init__()
         require_classifier(last_head(model), 'be exported')
         if (model.test_cfg or {}).get('mode', 'whole') != 'whole':
@@ -76,7 +84,7 @@ class SegmentationGraph(nn.Module):
                 'whole images instead, run `calibrate CONFIG CHECKPOINT --cfg-options '
                 'model.test_cfg.mode=whole`, and export the checkpoint that it writes'
             )
-        self.model = model
+        self.model, self.threshold, self.resolution = model, threshold, resolution_of(model)
         # The preprocessor's own padding would fix the image's size in the graph.
         self.padding = model.data_preprocessor.test_cfg or {}
         model.data_preprocessor.test_cfg = None
@@ -90,28 +98,40 @@ class SegmentationGraph(nn.Module):
             self.path_sums = path_scores(torch.eye(sum(hierarchy.sizes)).log(), hierarchy)
             self.output_names += [f'{name}_probabilities' for name in self.output_names]
             self.output_names.append(NODE_LOGITS)
+        self.output_names += ['labels', 'confidence']
+        if threshold is not None:
+            self.output_names.append('backoff')
 
         for owner in list(model.modules()):
             for name, child in owner.named_children():
                 if isinstance(child, nn.AdaptiveAvgPool2d) and isinstance(child.output_size, int):
                     setattr(owner, name, _AdaptivePool(child.output_size))
 
-    def forward(self, resized: Tensor, images: Tensor) -> tuple[Tensor, ...]:
-        """Score ``resized`` (N, C, h, w) at the size of ``images``. Outputs are (N, K, H, W)."""
-        head = last_head(self.model)
+    def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
+        """Score the results of ``SegmentationInput`` at the size of the last argument's images."""
+        head, resized, images = last_head(self.model), arguments[0], arguments[-1]
         inputs = self._pad(self._normalise(resized))
         logits = head_logits(self.model, inputs, [])
         logits = _resize(logits, inputs.shape[2:], head.align_corners)
         logits = logits[:, :, : resized.shape[2], : resized.shape[3]]
+        if self.resolution:
+            logits = join_tiles(logits, arguments[1], self.resolution.tile)
         logits = _resize(logits, images.shape[2:], head.align_corners)
         if head.out_channels == 1:  # the softmax of (0, x) is (1 - sigmoid(x), sigmoid(x))
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
 
         leaves = logits[:, : self.num_classes].softmax(1)
         probabilities = [leaves, *_mix_channels(leaves, self.parent_sums)]
+        scores, outputs = probabilities, [*probabilities]
         if self.path_sums:
-            return (*_mix_channels(logits.softmax(1), self.path_sums), *probabilities, logits)
-        return tuple(probabilities)
+            scores = _mix_channels(logits.softmax(1), self.path_sums)
+            outputs = [*scores, *probabilities, logits]
+        outputs.append(torch.stack([level.argmax(1).int() for level in scores], 1))
+        outputs.append(torch.stack([level.amax(1) for level in scores], 1))
+        if self.threshold is not None:
+            levels = [level.transpose(0, 1) for level in probabilities]
+            outputs.append(back_off(levels, self.threshold).int())
+        return tuple(outputs)
 
     def _normalise(self, images: Tensor) -> Tensor:
         """Run the model's own data preprocessor, which takes a list, on the batch as one image."""
@@ -167,42 +187,17 @@ class _AdaptivePool(nn.Module):
 
 def onnx_model(model: TrainedModel) -> OnnxModel:
     tree = model.hierarchy
-    resizing = SegmentationInput(model.steps, model.image_format)
-    graph = SegmentationGraph(model.model, tree)
+    resolution = resolution_of(model.model)
+    resizing = SegmentationInput(model.steps, model.image_format, resolution)
+    graph = SegmentationGraph(model.model, tree, model.threshold)
     levels = graph.output_names[: len(tree.levels)]
     metadata = {
         'names': dict(zip(levels, tree.levels, strict=True)),
         'parents': dict(zip(levels, tree.parents, strict=False)),
+        'node_names': node_names(tree),
+        'working_resolution': resolution.to_settings() if resolution else None,
         'palette': model.spec.palette,
         'image_format': model.image_format.to_settings(),
         'resize': [],  # These would be the steps that are left to the caller.
     }
     return OnnxModel(graph, graph.output_names, metadata, resizing)
-
-
-def onnx_error(outputs: Mapping[str, np.ndarray], expected: Segmentation) -> float:
-    """Compare the best score, and the score of the expected label, with the expected confidence.
-
-    Together these check the label, and allow either label where two scores are tied.
-    """
-    errors = []
-    for level, confidence in enumerate(expected.confidence):
-        scores = outputs[f'L{level}']
-        label_scores = np.take_along_axis(scores, expected.labels[level][None], 0)[0]
-        errors.append(np.abs(scores.max(0) - confidence).max())
-        errors.append(np.abs(label_scores - confidence).max())
-    return float(np.max(errors))
-
-
-def large_image_size(model: TrainedModel) -> tuple[int, int]:
-    """Choose a size that the test pipeline reduces to half or less, if memory allows one."""
-    for height, width in _LARGE_SIZES:
-        if height * width * model.hierarchy.sizes[0] > _MAX_SCORES:
-            break
-        blank = np.zeros((height, width), np.uint8)
-        results: dict[str, Any] = {'img': blank, 'img_shape': (height, width)}
-        for step in model.steps:
-            results = step(results)
-        if 4 * results['img'].size <= height * width:
-            return height, width
-    return _LARGE_SIZES[0]

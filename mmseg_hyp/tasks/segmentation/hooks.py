@@ -47,6 +47,19 @@ class ClassIdsHook(Hook):
             self.record.remember()
 
 
+class ResolutionHook(Hook):
+    """Logs the working resolution that the training chose, and why."""
+
+    priority = 'HIGHEST'
+
+    def __init__(self, explanation: str) -> None:
+        self.explanation = explanation
+
+    def before_run(self, runner: Runner) -> None:
+        if self.explanation:
+            runner.logger.info(self.explanation)
+
+
 class ValidationCheckHook(Hook):
     """Predicts one validation image, so that a size the model cannot take shows at the start."""
 

@@ -1,10 +1,12 @@
 """A segmentation model's prediction, on every level."""
 
+import functools
+import itertools
 import math
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,99 +15,163 @@ import torch
 from mmseg.structures import SegDataSample
 from PIL import Image
 
-from mmseg_hyp import rbc
-from mmseg_hyp.data.image_format import as_picture
+from mmseg_hyp.data.converted import ConvertedImage, picture_of
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.backoff import ROOT, back_off
-from mmseg_hyp.evaluation.chunks import Logits, argmax_with_values
+from mmseg_hyp.evaluation.backoff import ROOT
+from mmseg_hyp.evaluation.chunks import Logits
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.hierarchy.colours import node_colours
-from mmseg_hyp.reporting.overlays import indexed, overlay
+from mmseg_hyp.reporting.overlays import Colours, indexed, overlay
 from mmseg_hyp.reporting.prediction import Prediction
 from mmseg_hyp.tasks.segmentation.datasets.loading import pipeline_order
+from mmseg_hyp.tasks.segmentation.decoding import Decoder, decode, decoders
 from mmseg_hyp.tasks.segmentation.models.coarse import last_head
 from mmseg_hyp.tasks.segmentation.models.stock_heads import why_no_probabilities
+from mmseg_hyp.tasks.segmentation.resolution import WorkingResolution, resolution_of
 from mmseg_hyp.tasks.segmentation.samples import get_logits
 
 _FILES = re.compile(r'(L\d+|backoff)_((labels|confidence|entropy)\.png|overlay\.jpg)')
+#: The maps of an image with more pixels than this are decoded only when they are asked for.
+_MAX_EAGER_PIXELS = 16_000_000
+#: One pass over the logits fills pictures of at most this many pixels in all.
+_MAX_PIXELS_PER_PASS = 800_000_000
 
 
 @dataclass(frozen=True)
+class _Plane:
+    """A saved map of one channel.
+
+    Attributes:
+        name: The start of its files' names.
+        source: The name of the prediction's map that it shows.
+        convert: From some rows of that map to the plane's integer values (rows, W).
+        legend: The name and the colour of each value, if the values are labels.
+    """
+
+    name: str
+    source: str
+    convert: Callable[[np.ndarray], np.ndarray]
+    legend: tuple[Sequence[str], Colours] | None = None
+
+
+@dataclass(eq=False)
 class Segmentation(Prediction):
     """``labels``, ``confidence`` and ``entropy`` are (levels, H, W), with the classes first.
+
+    Above 16 megapixels, each map is decoded when it is first read, and ``save`` needs none of them.
 
     Attributes:
         image: RGB, (H, W, 3).
         hierarchy: ``hierarchy.levels[level][label]`` is a label's name.
         palette: Each class's colour.
-        labels: int16.
-        confidence: The label's probability.
-        entropy: In nats.
         threshold: What back-off asked for, if anything.
-        backoff: (H, W): the deepest node that reaches it, as an index into ``node_names``.
         why_no_confidence: The reason, if the confidence and the entropy are NaN.
+        resolution: The working resolution at which the image was predicted, if any.
     """
 
     image: np.ndarray
     hierarchy: Hierarchy
     palette: Sequence[Sequence[int]]
-    labels: np.ndarray
-    confidence: np.ndarray
-    entropy: np.ndarray
     threshold: float | None
-    backoff: np.ndarray | None
     why_no_confidence: str | None = None
+    resolution: WorkingResolution | None = None
+    _maps: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    #: The source of the maps that have not been decoded yet.
+    _pending: tuple[Logits, Mapping[str, Decoder]] | None = field(default=None, repr=False)
 
-    @classmethod
-    def from_logits(
-        cls,
-        image: np.ndarray,
-        logits: Logits,
-        palette: Sequence[Sequence[int]],
-        threshold: float | None,
-    ) -> 'Segmentation':
-        """Decode an image's logits, a chunk of rows at a time."""
-        shape = (len(logits.hierarchy.levels), *image.shape[:2])
-        labels = torch.empty(shape, dtype=torch.int16)
-        confidence, entropy = torch.empty(shape), torch.empty(shape)
-        nodes = torch.empty(shape[1:], dtype=torch.int32)
-        for rows, chunk in logits.values.chunks():
-            probabilities, scores = logits.read(chunk)
-            for level, level_probabilities in enumerate(probabilities):
-                confidence[level, rows], labels[level, rows] = argmax_with_values(scores[level])
-                entropy[level, rows] = rbc.entropy(level_probabilities, 0, validate_args=False)
-            if threshold is not None:
-                nodes[rows] = back_off(probabilities, threshold)
-        maps = (labels.numpy(), confidence.numpy(), entropy.numpy())
-        backoff = None if threshold is None else nodes.numpy()
-        return cls(image, logits.hierarchy, palette, *maps, threshold, backoff)
+    def read_from(self, logits: Logits, map_decoders: Mapping[str, Decoder]) -> None:
+        """Take the maps from these logits: at once, or when they are needed if they are large."""
+        self._pending = logits, map_decoders
+        if math.prod(self.image.shape[:2]) <= _MAX_EAGER_PIXELS:
+            self._keep(list(map_decoders))
+            self._pending = None
 
-    def without_confidence(self, reason: str) -> 'Segmentation':
-        """The same labels, for a model whose scores are no probabilities."""
-        unknown = np.full_like(self.confidence, np.nan)
-        return replace(self, confidence=unknown, entropy=unknown, why_no_confidence=reason)
+    @property
+    def labels(self) -> np.ndarray:
+        """int16."""
+        return self._map('labels')
+
+    @property
+    def confidence(self) -> np.ndarray:
+        """The label's probability."""
+        return self._map('confidence')
+
+    @property
+    def entropy(self) -> np.ndarray:
+        """In nats."""
+        return self._map('entropy')
+
+    @property
+    def backoff(self) -> np.ndarray | None:
+        """(H, W): the deepest node that reaches the threshold, as an index into ``node_names``."""
+        return None if self.threshold is None else self._map('backoff')
 
     @property
     def node_names(self) -> list[str]:
         """Every level's names in turn, and then the root's."""
-        return [*(name for level in self.hierarchy.levels for name in level), ROOT]
+        return node_names(self.hierarchy)
+
+    def _map(self, name: str) -> np.ndarray:
+        if name not in self._maps:
+            self._keep([name])
+        return self._maps[name]
+
+    def _keep(self, names: Sequence[str]) -> None:
+        maps: dict[str, np.ndarray] = {}
+        for rows, parts in self._chunks(names):
+            for name, part in parts.items():
+                if name not in maps:
+                    maps[name] = np.empty((*part.shape[:-2], *self.image.shape[:2]), part.dtype)
+                maps[name][..., rows, :] = part
+        self._maps.update(maps)
+
+    def _chunks(self, names: Sequence[str]) -> Iterator[tuple[slice, Mapping[str, np.ndarray]]]:
+        if self._pending is None:
+            return iter([(slice(None), self._maps)])
+        logits, map_decoders = self._pending
+        return decode(logits, {name: map_decoders[name] for name in names})
+
+    def _planes(self) -> list[_Plane]:
+        """List what is saved. The labels come last, so that their overlays have the most room."""
+        colours, planes = node_colours(self.hierarchy, self.palette), []
+        for level, size in enumerate(() if self.why_no_confidence else self.hierarchy.sizes):
+            for source, white in (('confidence', 1), ('entropy', math.log(max(size, 2)))):
+                convert = functools.partial(_grey, index=level, white=white)
+                planes.append(_Plane(f'L{level}_{source}', source, convert))
+        for level, names in enumerate(self.hierarchy.levels):
+            convert = functools.partial(_indices, index=level, count=len(names))
+            planes.append(_Plane(f'L{level}', 'labels', convert, (names, colours[level])))
+        if self.threshold is not None:
+            legend = (self.node_names, _backoff_colours(colours))
+            convert = functools.partial(_indices, index=..., count=len(self.node_names))
+            planes.append(_Plane('backoff', 'backoff', convert, legend))
+        return planes
+
+    def _fill(self, planes: Sequence[_Plane]) -> dict[str, np.ndarray]:
+        filled: dict[str, np.ndarray] = {}
+        for rows, maps in self._chunks([plane.source for plane in planes]):
+            for plane in planes:
+                part = plane.convert(maps[plane.source])
+                if plane.name not in filled:
+                    filled[plane.name] = np.empty(self.image.shape[:2], part.dtype)
+                filled[plane.name][rows] = part
+        return filled
+
+    def each_picture(self) -> Iterator[tuple[str, Image.Image]]:
+        planes, per_pass = self._planes(), _MAX_PIXELS_PER_PASS // math.prod(self.image.shape[:2])
+        for batch in itertools.batched(planes, max(per_pass, 1)):
+            filled = self._fill(batch)
+            for plane in batch:
+                values = filled.pop(plane.name)
+                if plane.legend is None:
+                    yield f'{plane.name}.png', Image.fromarray(values)
+                else:
+                    yield f'{plane.name}_labels.png', indexed(values, plane.legend[1])
+                    yield f'{plane.name}_overlay.jpg', overlay(self.image, values, *plane.legend)
 
     def pictures(self) -> dict[str, Image.Image]:
-        colours, pictures = node_colours(self.hierarchy, self.palette), {}
-        maps = {
-            f'L{level}': (self.labels[level], names, colours[level])
-            for level, names in enumerate(self.hierarchy.levels)
-        }
-        if self.backoff is not None:
-            maps['backoff'] = (self.backoff, tuple(self.node_names), _backoff_colours(colours))
-        for name, (labels, names, label_colours) in maps.items():
-            pictures[f'{name}_labels.png'] = indexed(labels, label_colours)
-            pictures[f'{name}_overlay.jpg'] = overlay(self.image, labels, names, label_colours)
-        for level, size in enumerate(() if self.why_no_confidence else self.hierarchy.sizes):
-            pictures[f'L{level}_confidence.png'] = _grey(self.confidence[level], 1)
-            pictures[f'L{level}_entropy.png'] = _grey(self.entropy[level], math.log(max(size, 2)))
-        return pictures
+        return dict(self.each_picture())
 
     def save(self, folder: str | os.PathLike[str], **fields: Any) -> None:
         """Write the files, and delete those of an earlier prediction that had more of them."""
@@ -116,35 +182,66 @@ class Segmentation(Prediction):
 
     def summary(self) -> dict[str, Any]:
         names = {f'L{level}': list(nodes) for level, nodes in enumerate(self.hierarchy.levels)}
-        if self.backoff is not None:
+        if self.threshold is not None:
             names['backoff'] = self.node_names
         summary: dict[str, Any] = {'names': names, 'threshold': self.threshold}
+        if self.resolution:
+            summary['working_resolution'] = str(self.resolution)
         if self.why_no_confidence:
             summary['note'] = f'no confidence or entropy, because {self.why_no_confidence}'
         return summary
 
 
-def predict(model: TrainedModel, pixels: np.ndarray) -> Segmentation:
+@dataclass(frozen=True)
+class _PipelineBands:
+    """Stands for the tensor (C, H, W) that a pipeline packs, and makes only the parts asked for."""
+
+    pixels: ConvertedImage | np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.pixels.shape[2], *self.pixels.shape[:2])
+
+    def __getitem__(self, index: tuple[slice, slice, slice]) -> torch.Tensor:
+        return torch.from_numpy(pipeline_order(self.pixels[index[1:]])).permute(2, 0, 1)[index[0]]
+
+
+def predict(model: TrainedModel, pixels: ConvertedImage | np.ndarray) -> Segmentation:
     """Segment an image (H, W, C) that the model's image format has converted."""
     why_no_confidence = why_no_probabilities(last_head(model.model))
     if why_no_confidence and model.threshold is not None:
         raise InputError(f'there can be no threshold, because {why_no_confidence}')
     logits = predict_logits(model, pixels)
-    result = Segmentation.from_logits(
-        as_picture(pixels), logits, model.spec.palette, model.threshold
+    result = Segmentation(
+        picture_of(pixels),
+        logits.hierarchy,
+        model.spec.palette,
+        model.threshold,
+        why_no_confidence,
+        resolution_of(model.model),
     )
-    return result.without_confidence(why_no_confidence) if why_no_confidence else result
+    result.read_from(logits, decoders(model.threshold, not why_no_confidence))
+    return result
 
 
-def predict_logits(model: TrainedModel, pixels: np.ndarray) -> Logits:
+def predict_logits(model: TrainedModel, pixels: ConvertedImage | np.ndarray) -> Logits:
     """Return the logits of such an image, at its own size."""
-    results: dict[str, Any] = {'img': pixels, 'img_shape': pixels.shape[:2]}
-    for step in model.steps:
-        results = step(results)
-    shapes = {'ori_shape': pixels.shape[:2], 'img_shape': results['img'].shape[:2]}
-    inputs = torch.from_numpy(pipeline_order(results['img'])).permute(2, 0, 1)
-    batch = {'inputs': [inputs], 'data_samples': [SegDataSample(metainfo=shapes)]}
+    size = pixels.shape[:2]
+    if resolution_of(model.model):
+        inputs: Any = _PipelineBands(pixels)
+    else:
+        results: dict[str, Any] = {'img': pixels[:, :], 'img_shape': size}
+        for step in model.steps:
+            results = step(results)
+        inputs = _PipelineBands(results['img'])[:, :, :]
+    sample = SegDataSample(metainfo={'ori_shape': size, 'img_shape': tuple(inputs.shape[1:])})
+    batch = {'inputs': [inputs], 'data_samples': [sample]}
     return get_logits(model.predict_batch(batch)[0].to_dict(), model.hierarchy)
+
+
+def node_names(hierarchy: Hierarchy) -> list[str]:
+    """Return the names of back-off's answers: every level's in turn, and then the root's."""
+    return [*(name for level in hierarchy.levels for name in level), ROOT]
 
 
 def _backoff_colours(colours: Sequence[Sequence[Sequence[int]]]) -> list[list[int]]:
@@ -157,5 +254,9 @@ def _backoff_colours(colours: Sequence[Sequence[Sequence[int]]]) -> list[list[in
     return [*nodes, [255, 255, 255]]
 
 
-def _grey(values: np.ndarray, white: float) -> Image.Image:
-    return Image.fromarray((values * (255 / white) + 0.5).astype(np.uint8))
+def _grey(values: np.ndarray, index: Any, white: float) -> np.ndarray:
+    return (values[index] * (255 / white) + 0.5).astype(np.uint8)
+
+
+def _indices(labels: np.ndarray, index: Any, count: int) -> np.ndarray:
+    return labels[index].astype(np.min_scalar_type(count - 1))

@@ -1,5 +1,6 @@
 """What the commands need to know about segmentation models."""
 
+import copy
 import dataclasses
 import difflib
 from collections.abc import Mapping, Sequence
@@ -20,13 +21,13 @@ from mmseg_hyp.evaluation.temperature import LogitSample
 from mmseg_hyp.hierarchy.colours import distinct_colours
 from mmseg_hyp.reporting.report_pictures import PictureFolder
 from mmseg_hyp.task import DataUse, Entry, OnnxModel, Score, Task, register_task
-from mmseg_hyp.tasks.segmentation import calibration, data_facts, graph, report
+from mmseg_hyp.tasks.segmentation import calibration, data_facts, graph, graph_check, report
 from mmseg_hyp.tasks.segmentation import config as segmentation_config
 from mmseg_hyp.tasks.segmentation.data_facts import DataFacts
 from mmseg_hyp.tasks.segmentation.datasets.corrupted import corrupted
 from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME
-from mmseg_hyp.tasks.segmentation.hooks import ClassIdsHook, ValidationCheckHook
+from mmseg_hyp.tasks.segmentation.hooks import ClassIdsHook, ResolutionHook, ValidationCheckHook
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 from mmseg_hyp.tasks.segmentation.models.coarse import predict_coarsely
 from mmseg_hyp.tasks.segmentation.models.stock_heads import (
@@ -34,8 +35,11 @@ from mmseg_hyp.tasks.segmentation.models.stock_heads import (
     require_classifier,
     why_no_probabilities,
 )
+from mmseg_hyp.tasks.segmentation.models.working_resolution import use_working_resolution
 from mmseg_hyp.tasks.segmentation.pipelines import steps_on_pixels
 from mmseg_hyp.tasks.segmentation.prediction import Segmentation, predict
+from mmseg_hyp.tasks.segmentation.resolution import overridden, record_resolution, resolution_of
+from mmseg_hyp.tasks.segmentation.resolution_choice import own_sizing, refuse_own_sizing
 from mmseg_hyp.tasks.segmentation.uncertainty_scores import UNCERTAINTY_SCORES
 from mmseg_hyp.utils.settings import type_name
 
@@ -90,7 +94,7 @@ class SegmentationTask(Task):
         Score('mRecall', 'mean recall', 'percent', higher_is_better=True),
     )
     features = frozenset(
-        {'infer', 'calibrate', 'export', '--corruptions'}
+        {'infer', 'calibrate', 'export', '--corruptions', '--resolution'}
         | {'--accuracy', '--domains', '--hierarchy', '--protocol', '--show', '--threshold'}
     )
     model_types = ('HSSNSegmentor',)
@@ -130,7 +134,8 @@ class SegmentationTask(Task):
         segmentation_config.apply_facts(config, facts)
 
     def training_hooks(self, facts: DataFacts, options: 'Options') -> Sequence[Any]:
-        return ClassIdsHook(facts.record, facts.other_records, options.smoke), ValidationCheckHook()
+        class_ids = ClassIdsHook(facts.record, facts.other_records, options.smoke)
+        return ResolutionHook(facts.working.explanation), class_ids, ValidationCheckHook()
 
     def describe_model(
         self, spec: ModelSpec, config: Mapping[str, Any], dataset_meta: Any, facts: DataFacts | None
@@ -150,6 +155,12 @@ class SegmentationTask(Task):
         hierarchy = segmentation_config.hierarchy_of(config, classes)
         return dataclasses.replace(spec.with_hierarchy(hierarchy), palette=palette)
 
+    def with_resolution(self, spec: ModelSpec, request: str) -> ModelSpec:
+        refuse_own_sizing(own_sizing(spec.model, spec.steps), request)
+        model = copy.deepcopy(spec.model)
+        record_resolution(model, overridden(resolution_of(model), request))
+        return dataclasses.replace(spec, model=model)
+
     def restore_settings(self, model: Config, spec: ModelSpec) -> None:
         for head in segmentation_config.hssn_heads(model):
             head.update(hierarchy=spec.hierarchy, classes=spec.hierarchy.classes)
@@ -158,6 +169,7 @@ class SegmentationTask(Task):
         """Spare the full-size logits if nothing reads them, and drop scores that mean nothing."""
         if not has_other_readers and all(type(metric) is HierarchyMetric for metric in metrics):
             predict_coarsely(model)
+        use_working_resolution(model)
         if reason := why_no_probabilities(last_head(unwrapped(model))):
             for metric in metrics:
                 if isinstance(metric, HierarchyMetric):
@@ -175,7 +187,7 @@ class SegmentationTask(Task):
     def corrupted(self, dataset: Any, corruption: Corruption) -> Any:
         return corrupted(dataset, corruption)
 
-    def predict(self, model: TrainedModel, images: Sequence[np.ndarray]) -> Segmentation:
+    def predict(self, model: TrainedModel, images: Sequence[Any]) -> Segmentation:
         return predict(model, images[0])
 
     def classifiers(self, model: Any) -> Sequence[nn.Module]:
@@ -188,7 +200,7 @@ class SegmentationTask(Task):
         return graph.onnx_model(model)
 
     def onnx_error(self, outputs: Mapping[str, np.ndarray], expected: Segmentation) -> float:
-        return graph.onnx_error(outputs, expected)
+        return graph_check.onnx_error(outputs, expected)
 
     def large_image_size(self, model: TrainedModel) -> tuple[int, int]:
-        return graph.large_image_size(model)
+        return graph_check.large_image_size(model)

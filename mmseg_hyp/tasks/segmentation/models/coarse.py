@@ -49,12 +49,26 @@ def _predict(
     head = last_head(segmentor)
     batch = head_logits(segmentor, inputs, [sample.metainfo for sample in samples])
     for logits, sample in zip(batch.contiguous(), samples, strict=True):
-        padding = sample.get('img_padding_size', sample.get('padding_size', (0, 0, 0, 0)))
         steps = (
-            Resize(tuple(inputs.shape[2:]), head.align_corners, tuple(padding)),
+            Resize(tuple(inputs.shape[2:]), head.align_corners, padding_of(sample)),
             Resize(tuple(sample.ori_shape[:2]), head.align_corners),
         )
-        sample.coarse_logits = Resized(logits, steps)
-        if hasattr(head, 'hierarchy'):
-            sample.set_metainfo({'hierarchy': head.hierarchy})
+        set_coarse_logits(segmentor, sample, Resized(logits, steps))
     return samples
+
+
+def is_coarse(segmentor: Any) -> bool:
+    """Tell whether :func:`predict_coarsely` has changed a segmentor's predictions."""
+    return getattr(segmentor.predict, 'func', None) is _predict
+
+
+def padding_of(sample: SegDataSample) -> tuple[int, ...]:
+    """Return the pixels that the data preprocessor added on the left, right, top and bottom."""
+    return tuple(sample.get('img_padding_size', sample.get('padding_size', (0, 0, 0, 0))))
+
+
+def set_coarse_logits(segmentor: Any, sample: SegDataSample, logits: Resized) -> None:
+    """Store a prediction's logits in its sample, with the tree of an HSSN head."""
+    sample.coarse_logits = logits
+    if hasattr(head := last_head(segmentor), 'hierarchy'):
+        sample.set_metainfo({'hierarchy': head.hierarchy})
