@@ -238,7 +238,7 @@ def test_a_pooling_hssn_head_exports_for_any_size(tmp_path):
     assert command('export', tmp_path / 'm.pth') == 0
     content = (tmp_path / 'm.onnx').read_bytes()
     found = onnxruntime.InferenceSession(content).run(None, {'image': np.ones((3, 3, 17, 64), 'f')})
-    assert [own.shape for own in found] == [(3, nodes, 17, 64) for nodes in (3, 2, 3, 2, 5)]
+    assert [own.shape for own in found] == [(3, nodes, 17, 64) for nodes in (3, 2, 3, 2, 5, 2, 2)]
     assert str(REPOSITORY).encode() not in content
 
 

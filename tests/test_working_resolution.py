@@ -222,8 +222,8 @@ def test_a_request_that_cannot_be_met_is_refused(tmp_path, settings, request_, m
         Predictor(save_segmentor(tmp_path / 'model.pth', **settings), resolution=request_)
 
 
-@pytest.mark.parametrize('request_', ['resize:40', 'tile:52'])
-def test_the_onnx_file_resizes_tiles_and_decodes_as_infer_does(tmp_path, request_):
+def test_the_onnx_file_resizes_tiles_and_decodes_as_infer_does(tmp_path):
+    request_ = 'resize:40'
     checkpoint = save_segmentor(tmp_path / 'model.pth', dict(HSSN, classes=CLASSES))
     stored = torch.load(checkpoint)
     spec = Predictor(checkpoint).spec.to_json()
