@@ -38,7 +38,7 @@ class Score:
         name: The last part of its keys in a metric's result, such as ``'mIoU'`` in ``'L0/mIoU'``.
         label: Its name in words.
         unit: Such as ``'percent'`` or ``'pixels'``.
-        higher_is_better: Which of several runs' values is set in bold as the best.
+        higher_is_better: The direction in which a run's lead is tested, and set in bold.
         table: The title of the paper-style table that has it, for a task with levels.
         summarises_reliability: Whether it is printed under the reliability diagram.
         section: The title of the further table that has it, in the terminal and on the page. By

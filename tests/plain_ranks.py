@@ -11,6 +11,12 @@ from torch import distributed
 import mmseg_hyp
 
 
+def as_rows(logits, labels):
+    """Make 21 small images from the first one."""
+    logits = torch.nn.functional.interpolate(logits[:1], (21, labels.shape[2]))
+    return logits[0].transpose(0, 1), labels[0, torch.arange(21) % labels.shape[1]]
+
+
 def score(rank, folder):
     distributed.init_process_group('gloo', f'file://{folder}/store', rank=rank, world_size=2)
     logits, labels = torch.load(f'{folder}/batch.pt')
@@ -19,6 +25,9 @@ def score(rank, folder):
     scores.update(logits[share], labels[share])
     result = {key: float(value) for key, value in scores.compute().items()}
     result['pixels'] = sum(map(sum, scores.levels()['L0']['confusion']))
+    dealt = mmseg_hyp.HierarchyScores('cityscapes', intervals=True)
+    dealt.update(*(part[rank::2] for part in as_rows(logits, labels)))
+    result['low'] = dealt.intervals()['L0/ECE'][0]
     torch.save(result, f'{folder}/{rank}.pt')
     distributed.destroy_process_group()
 

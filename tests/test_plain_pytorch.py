@@ -22,6 +22,7 @@ from mmseg_hyp import (
 )
 from mmseg_hyp.errors import InputError
 from tests.helpers import REPOSITORY, run
+from tests.plain_ranks import as_rows
 from tests.test_hssn_losses import slow_tree_min
 
 TREE = {'ground': ['road', 'grass'], 'vehicle': ['car', 'bus', 'truck']}
@@ -151,6 +152,9 @@ def test_two_ranks_get_the_scores_of_one_without_loading_openmmlab(tmp_path):
     assert json.loads(output.splitlines()[-1]) == {'loaded': [], 'import_drew_numbers': False}
     expected = as_floats(HierarchyScores('cityscapes')(logits, labels))
     expected['pixels'] = int((labels != 255).sum())
+    alone = HierarchyScores('cityscapes', intervals=True)
+    alone.update(*as_rows(logits, labels))
+    expected['low'] = alone.intervals()['L0/ECE'][0]
     for rank in range(2):
         assert torch.load(tmp_path / f'{rank}.pt') == pytest.approx(expected)
 

@@ -65,11 +65,12 @@ def test_tables_have_the_papers_layout(tmp_path):
     )
     assert markdown[5:7] == [
         '| idd | Flat-Hyp | 65.13 | 75.00 | 64.13 | 74.00 | 55.13 | 65.00 | 54.13 | 64.00 |',
-        '|  | HSSN | **55.00** | - | **54.00** | - | **45.00** | - | **44.00** | - |',
+        '|  | HSSN | 55.00 | - | 54.00 | - | 45.00 | - | 44.00 | - |',
     ]
     latex = (tmp_path / 'tables.tex').read_text()
     assert r'Method & \multicolumn{6}{c}{Level 1} & \multicolumn{6}{c}{Level 0} \\' in latex
-    assert r'idd & Flat-Hyp & \textbf{60.13} & 70.00 & \textbf{61.13} &' in latex
+    assert r'idd & Flat-Hyp & 60.13 & 70.00 & 61.13 &' in latex
+    assert 'Where a run has no intervals, no lead can be tested' in latex
     assert rows_of(tmp_path / 'results.csv')[0]['L0/mIoU'] == '50.126'
 
 

@@ -9,6 +9,7 @@ from PIL import Image
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from mmseg_hyp.hierarchy import Hierarchy
+from mmseg_hyp.tasks.segmentation.scenes import write_scenes
 from tests.formats import TRAIN_IDS, blocks, write
 from tests.helpers import REPOSITORY, TINY, command, options, results_in, run
 
@@ -65,6 +66,8 @@ def test_each_domain_scores_as_its_saved_predictions_do(trained, domains, tmp_pa
 
 
 def test_two_ranks_give_the_figures_of_one_on_an_odd_count(trained, domains, tmp_path):
+    write_scenes(tmp_path / 'more', 'train', range(21))
+    domains = [*domains, f'cityscapes:train={tmp_path / "more"}']
     assert command('test', TINY, trained, *domains, '--work-dir', tmp_path / '1') == 0
     flags = ['--work-dir', tmp_path / '2', '--show-dir', tmp_path / 'shown']
     run(REPOSITORY / 'tools/dist_test.sh', TINY, trained, 2, *domains, *flags)
@@ -76,6 +79,10 @@ def test_two_ranks_give_the_figures_of_one_on_an_odd_count(trained, domains, tmp
             == entry['levels']['L0']['per_class']['pixels']
         )
         assert two[name]['metrics'] == pytest.approx(entry['metrics'], abs=0.01)
+        assert two[name]['intervals'].keys() == entry['intervals'].keys()
+        for key, interval in entry['intervals'].items():
+            assert two[name]['intervals'][key] == pytest.approx(interval, abs=0.01)
+    assert one['cityscapes:train']['intervals']
     assert [image['path'] for image in one['idd']['worst']] == [
         image['path'] for image in two['idd']['worst']
     ]

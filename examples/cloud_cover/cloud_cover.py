@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.evaluator import BaseMetric
 from mmengine.model import BaseModel
 from mmseg.registry import DATASETS, METRICS, MODELS
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from mmseg_hyp.engine.inference import TrainedModel
+from mmseg_hyp.engine.streaming_metric import StreamingMetric
 from mmseg_hyp.reporting.prediction import Prediction
 from mmseg_hyp.task import OnnxModel, Score, Task, register_task
 
@@ -26,15 +26,21 @@ class Skies(Dataset[dict[str, Any]]):
 
     def __init__(self, count: int, seed: int = 0) -> None:
         self.cloudy_rows = np.random.default_rng(seed).integers(0, 33, count)
+        self.seed = seed
         self.metainfo: dict[str, Any] = {}
 
     def __len__(self) -> int:
         return len(self.cloudy_rows)
 
+    def get_data_info(self, index: int) -> dict[str, Any]:
+        """Name an image. A test needs that for its intervals."""
+        return {'img_path': f'sky_{self.seed}_{index}'}
+
     def __getitem__(self, index: int) -> dict[str, Any]:
         image = torch.tensor([60.0, 120.0, 220.0]).view(3, 1, 1).repeat(1, 32, 32)
         image[:, : self.cloudy_rows[index]] = 240
-        return {'inputs': image, 'cover': torch.tensor(self.cloudy_rows[index] / 32).float()}
+        cover = torch.tensor(self.cloudy_rows[index] / 32).float()
+        return {'inputs': image, 'cover': cover, **self.get_data_info(index)}
 
 
 @MODELS.register_module()
@@ -45,7 +51,9 @@ class CloudCoverModel(BaseModel):
         super().__init__()
         self.classifier = nn.Conv2d(3, 1, 1)
 
-    def forward(self, inputs: Tensor, cover: Tensor | None = None, mode: str = 'tensor') -> Any:
+    def forward(
+        self, inputs: Tensor, cover: Tensor | None = None, mode: str = 'tensor', **_: Any
+    ) -> Any:
         predicted = self.classifier(inputs / 64 - 2).sigmoid().mean((1, 2, 3))
         if mode == 'loss':
             return {'loss': (predicted - cover).abs().mean()}
@@ -55,17 +63,18 @@ class CloudCoverModel(BaseModel):
 
 
 @METRICS.register_module()
-class CloudCoverMetric(BaseMetric):
+class CloudCoverMetric(StreamingMetric):
     """The mean absolute error of the share, in percent."""
 
-    default_prefix = ''
-
     def process(self, data_batch: Mapping[str, Any], data_samples: Sequence[Any]) -> None:
-        for truth, sample in zip(data_batch['cover'], data_samples, strict=True):
-            self.results.append(abs(sample['cover'] - float(truth)))
+        images = zip(data_batch['img_path'], data_batch['cover'], data_samples, strict=True)
+        for path, truth, sample in images:
+            counts = np.array([abs(sample['cover'] - float(truth)), 1])
+            self.add_image(path, counts, array=counts)
 
-    def compute_metrics(self, results: list[float]) -> dict[str, float]:
-        return {'MAE': 100 * float(np.mean(results))}
+    def compute(self, total: np.ndarray) -> dict[str, float]:
+        errors, images = total
+        return {'MAE': float(100 * errors / images)}
 
 
 @dataclass

@@ -11,7 +11,7 @@ train_dataloader = dict(
 )
 test_dataloader = dict(
     batch_size=4,
-    dataset=dict(type='Skies', count=16, seed=1),
+    dataset=dict(type='Skies', count=24, seed=1),
     sampler=dict(type='DefaultSampler', shuffle=False),
     collate_fn=dict(type='default_collate'),
 )

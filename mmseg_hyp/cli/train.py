@@ -10,6 +10,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--resume', action='store_true', help="go on from the work directory's last checkpoint"
     )
+    parser.add_argument(
+        '--seed',
+        type=int,
+        metavar='N',
+        help="the random seed, in place of the config's; "
+        'the default work directory is then work_dirs/<config name>/seedN',
+    )
     parser.add_argument('--hierarchy', help='the class tree: a preset or a YAML file')
     precision = parser.add_mutually_exclusive_group()
     precision.add_argument(

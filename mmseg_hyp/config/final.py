@@ -89,6 +89,8 @@ def _choose_work_dir(source: Config, options: Options) -> Path:
         folder = file.parent  # The run may have been moved since it saved this config.
     else:
         folder = Path(source.get('work_dir') or f'work_dirs/{file.stem}').expanduser()
+        if options.seed is not None and 'work_dir' not in options.cfg_options:
+            folder /= f'seed{options.seed}'
     return folder / 'smoke' if options.smoke else folder
 
 
@@ -126,6 +128,10 @@ def _set_splits(config: Config) -> None:
 
 def _apply_training_options(config: Config, options: Options) -> None:
     set_precision(config, options.amp)
+    if options.seed is not None:
+        if not 0 <= options.seed < 2**31:
+            raise InputError(f'--seed must be from 0 to {2**31 - 1}, got {options.seed}')
+        config.randomness = {**(config.get('randomness') or {}), 'seed': options.seed}
     if options.smoke:
         shrink(config)
     if config.get('load_from') and Path(config.load_from).expanduser().is_dir():

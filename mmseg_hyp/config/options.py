@@ -28,6 +28,7 @@ class Options:
 
     resume: bool = False
     smoke: bool = False
+    seed: int | None = None
 
     domains: Sequence[str] = ()
     corruptions: Sequence['Corruption'] = ()

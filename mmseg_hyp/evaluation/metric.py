@@ -2,18 +2,22 @@
 
 import hashlib
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torchmetrics import Metric
 
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.blocks import MOST_BLOCKS
 from mmseg_hyp.evaluation.chunks import batch_images
 from mmseg_hyp.evaluation.counts import HEADER, count_image
+from mmseg_hyp.evaluation.intervals import Bootstrap, Interval, why_too_few
 from mmseg_hyp.evaluation.protocols import check_protocol
-from mmseg_hyp.evaluation.scores import SCORE_NAMES, score_levels
+from mmseg_hyp.evaluation.scores import SCORE_NAMES, flat_metrics, score_levels
 from mmseg_hyp.evaluation.statistics import (
     LevelStatistics,
     check_bins,
@@ -44,6 +48,7 @@ class HierarchyScores(Metric):
         align_corners: The argument of that name for resizing the logits to the labels.
         bins: The number of equally wide calibration bins.
         protocol: ``'standard'``, or ``'paper'`` for the averaging rules of the authors' code.
+        intervals: Whether to keep the counts of 64 blocks of images apart, for :meth:`intervals`.
         **kwargs: The arguments of ``torchmetrics.Metric``.
 
     Attributes:
@@ -60,7 +65,10 @@ class HierarchyScores(Metric):
 
     is_differentiable = False
     full_state_update = False
+    _in_forward = False
     counts: Tensor
+    block_counts: Tensor
+    block_sizes: Tensor
 
     def __init__(
         self,
@@ -73,6 +81,7 @@ class HierarchyScores(Metric):
         align_corners: bool = False,
         bins: int = 20,
         protocol: str = 'standard',
+        intervals: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -86,25 +95,75 @@ class HierarchyScores(Metric):
         self._value_checks = ValueChecks()
         length = HEADER + statistics_length(self.hierarchy.sizes, bins)
         self.add_state('counts', torch.zeros(length, dtype=torch.float64), 'sum')
+        self._keeps_blocks, self._images_seen = intervals, 0
+        if intervals:
+            self.add_state('block_counts', self.counts.new_zeros(MOST_BLOCKS, length), 'sum')
+            self.add_state('block_sizes', torch.zeros(MOST_BLOCKS, dtype=torch.long), 'sum')
         # A MetricCollection lets metrics share their counts if their states are equal after the
         # first batch. This state keeps those apart that count in different ways.
         settings = hashlib.sha256(repr((self.format, align_corners, bins)).encode()).digest()
         self.add_state('settings', torch.tensor(list(settings[:8])), 'max')
 
-    def update(self, logits: Tensor, labels: Tensor) -> None:
+    def update(self, logits: Tensor, labels: Tensor, blocks: Tensor | None = None) -> None:
         """Add a batch.
 
         Args:
             logits: (N, K, ...), with any number of trailing dimensions. If they are coarser than
                 the labels, they are resized linearly, a few rows at a time.
             labels: (N, ...) class indices, or values of ``group_labels``.
+            blocks: (N,) integers, for ``intervals``. Images with the same number, such as frames
+                of one clip, are resampled together. By default, each image has its own number.
         """
+        if self._keeps_blocks and getattr(logits, 'ndim', 0) == 2:  # Each row is an image.
+            self.format.as_images(logits, labels, self.align_corners, check_values=False)
+            logits, labels = logits.unsqueeze(2), labels.view(-1, 1)
         ignore_index, groups = self.format.ignore_index, self.format.groups
         check_values = self._value_checks.are_due(logits)
-        for image in batch_images(self.format, logits, labels, self.align_corners, check_values):
+        images = list(batch_images(self.format, logits, labels, self.align_corners, check_values))
+        rows = self._block_rows(len(images), blocks) if images else None
+        for position, image in enumerate(images):
             counts = count_image(*image, self.bins, ignore_index, groups).to(self.counts.device)
             # Not in place: if a parent module was cast to 16 bits, this restores float64.
             self.counts = self.counts + counts
+            if rows is not None:
+                row = rows[position : position + 1]
+                self.block_counts = self.block_counts.double().index_add_(0, row, counts[None])
+                self.block_sizes.index_add_(0, row, torch.ones_like(row))
+        self._images_seen += len(images)
+
+    def _block_rows(self, count: int, blocks: Tensor | None) -> Tensor | None:
+        """Return the row of the state that each image of a batch is added to."""
+        if not self._keeps_blocks:
+            if blocks is not None:
+                raise InputError('blocks are for intervals: create the metric with intervals=True')
+            return None
+        if blocks is None:
+            # An image's place in the dataset, if a DistributedSampler deals the images out.
+            blocks = torch.arange(self._images_seen, self._images_seen + count, device=self.device)
+            if distributed.is_available() and distributed.is_initialized():
+                ranks = distributed.get_world_size(self.process_group)
+                blocks = blocks * ranks + distributed.get_rank(self.process_group)
+        elif (
+            not isinstance(blocks, Tensor) or blocks.is_floating_point() or blocks.shape != (count,)
+        ):
+            raise InputError(
+                f'blocks takes a tensor of {count} integers, one for each image, got {blocks!r}'
+            )
+        return blocks.to(self.device, torch.long) % MOST_BLOCKS
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Add a batch, and return the scores of that batch alone."""
+        self._in_forward = True  # torchmetrics resets the state there, and then restores it.
+        try:
+            return super().forward(*args, **kwargs)
+        finally:
+            self._in_forward = False
+
+    def reset(self) -> None:
+        """Forget all batches."""
+        super().reset()
+        if not self._in_forward:
+            self._images_seen = 0
 
     def compute(self) -> dict[str, Tensor]:
         """Return the scores under keys such as ``'L0/mIoU'``: NLL in nats, the others in percent.
@@ -132,8 +191,28 @@ class HierarchyScores(Metric):
         with self.sync_context(self.dist_sync_fn, self.process_group, self.sync_on_compute):
             return self._score_levels(self._statistics())
 
-    def _statistics(self) -> list[LevelStatistics]:
-        counts = self.counts.double().cpu().numpy()
+    def intervals(self) -> dict[str, Interval]:
+        """Return the 95% interval of each score as (low, high), from a bootstrap over images.
+
+        With too few images or blocks, this warns and returns none. Like ``compute``, it gathers the
+        states of all ranks, so call it on every rank.
+        """
+        if not self._keeps_blocks:
+            raise InputError('to get intervals, create the metric with intervals=True')
+
+        def score(counts: np.ndarray) -> dict[str, float]:
+            return flat_metrics(self._score_levels(self._statistics(counts)))
+
+        with self.sync_context(self.dist_sync_fn, self.process_group, self.sync_on_compute):
+            sizes, table = self.block_sizes.cpu().numpy(), self.block_counts.double().cpu().numpy()
+        if reason := why_too_few(sizes):
+            warnings.warn(f'there are no intervals, because {reason}', stacklevel=2)
+            return {}
+        scores = score(table.sum(0))
+        return Bootstrap.of(table[sizes > 0], sizes[sizes > 0], score).intervals(scores)
+
+    def _statistics(self, counts: np.ndarray | None = None) -> list[LevelStatistics]:
+        counts = self.counts.double().cpu().numpy() if counts is None else counts
         if unknown := int(counts[0]):
             raise InputError(
                 f'labels had {unknown} values that are neither a class (0 to '

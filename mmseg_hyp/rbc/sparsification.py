@@ -110,7 +110,7 @@ class RankedErrors:
 
     def curve(self) -> np.ndarray:
         """Return the curve (99,) that :func:`sparsification_curves` defines."""
-        samples, errors = np.pad(self.table.cumsum(1), [(0, 0), (1, 0)])
-        kept = self.samples - np.array(REMOVED) * self.samples // 100
+        samples, errors = np.concatenate([[[0], [0]], self.table], 1).cumsum(1)
+        kept = samples[-1] - np.arange(len(REMOVED)) * int(samples[-1]) // 100
         means = np.interp(kept, samples, errors) / kept
         return means / means[0] if means[0] else means

@@ -11,6 +11,7 @@ _LATEX_ESCAPES = {
     '<': r'\textless{}',
     '>': r'\textgreater{}',
     '|': r'\textbar{}',
+    '\N{PLUS-MINUS SIGN}': r'$\pm$',
     # After a line break, these would be read as its arguments.
     '[': '{[}',
     '*': '{*}',

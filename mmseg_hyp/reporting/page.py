@@ -11,9 +11,10 @@ import jinja2
 from matplotlib.ticker import MaxNLocator
 
 from mmseg_hyp.reporting import panels, summary
+from mmseg_hyp.reporting.cells import interval_text, score_text
+from mmseg_hyp.reporting.comparison import leader, legend
 from mmseg_hyp.reporting.results import (
     Run,
-    best_score,
     caveats,
     declared_scores,
     domain_names,
@@ -39,7 +40,9 @@ def render_page(runs: Sequence[Run]) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        best=functools.partial(_best, runs),
+        leader=functools.partial(leader, runs),
+        score_text=score_text,
+        interval_text=interval_text,
         scored_on=functools.partial(_scored_on, runs),
         curves_of=functools.partial(_curves_of, runs),
         chart_frame=_chart_frame,
@@ -64,6 +67,7 @@ def render_page(runs: Sequence[Run]) -> str:
         levels=level_names(runs),
         protocol=protocol_note(runs),
         units=units_note(runs),
+        legend=legend(runs),
         caveats=caveats(runs),
         severity_plots=severity_plots(runs),
         declared={short_name(key): score for key, score in declared_scores(runs).items()},
@@ -81,11 +85,6 @@ def _columns(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, list[str]]:
     for key in keys:
         columns.setdefault(key.rpartition('/')[0].rpartition('/')[2], []).append(key)
     return {level: keys for level, keys in columns.items() if keys}
-
-
-def _best(runs: Sequence[Run], domain: str, key: str) -> float | None:
-    scores = [run.domains[domain]['metrics'].get(key) for run in runs if domain in run.domains]
-    return best_score(runs, domain, key, scores)
 
 
 def _scored_on(runs: Sequence[Run], domain: str, level: str) -> list[tuple[Run, dict[str, Any]]]:

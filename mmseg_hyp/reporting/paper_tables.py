@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from mmseg_hyp.reporting.cells import interval_text, score_text
+from mmseg_hyp.reporting.comparison import leader, legend
 from mmseg_hyp.reporting.markup import (
     LATEX_PREAMBLE,
     latex_row,
@@ -18,7 +20,6 @@ from mmseg_hyp.reporting.markup import (
 )
 from mmseg_hyp.reporting.results import (
     Run,
-    best_score,
     caveats,
     declared_scores,
     domain_names,
@@ -28,7 +29,6 @@ from mmseg_hyp.reporting.results import (
     short_name,
     units_note,
 )
-from mmseg_hyp.utils.tables import format_score
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class _Table:
 
     caption: str
     columns: list[tuple[str, ...]]
-    #: For each dataset, each method's row of (text, whether it is the best).
-    blocks: dict[str, dict[str, list[tuple[str, bool]]]]
+    #: For each dataset, each method's row of (score, whether it leads, interval).
+    blocks: dict[str, dict[str, list[tuple[str, bool, str]]]]
 
 
 def _headings(runs: Sequence[Run]) -> dict[str, dict[str, tuple[str, ...]]]:
@@ -66,36 +66,36 @@ def _tables(runs: Sequence[Run]) -> Iterator[_Table]:
         columns = list(itertools.product(headings, networks))
         blocks = {}
         for domain in domain_names(runs):
-            found = {
-                (run.method, run.network): run.domains[domain]['metrics']
-                for run in runs
-                if domain in run.domains
-            }
-            rows: dict[str, list[tuple[str, bool]]] = {method: [] for method, _ in found}
+            found = {(run.method, run.network): run for run in runs if domain in run.domains}
+            rows: dict[str, list[tuple[str, bool, str]]] = {method: [] for method, _ in found}
             for key, network in columns:
-                scores = [found.get((row, network), {}).get(key) for row in rows]
-                best = best_score(runs, domain, key, scores)
-                for row, score in zip(rows.values(), scores, strict=True):
-                    row.append(
-                        ('-', False) if score is None else (format_score(score), score == best)
-                    )
+                best = leader(runs, domain, key, network)
+                for method, row in rows.items():
+                    run = found.get((method, network))
+                    entry = run.domains[domain] if run else {}
+                    leads = best is not None and run is best
+                    row.append((score_text(entry, key) or '-', leads, interval_text(entry, key)))
             blocks[domain] = rows
         depth = 3 if len(networks) > 1 else 2
         heads = [(*headings[key], network)[:depth] for key, network in columns]
         about = [title, *filter(None, networks if depth == 2 else ()), protocol_note(runs)]
         yield _Table(
-            ' '.join([f'{", ".join(about)}, {units_note(runs)}.', *caveats(runs)]), heads, blocks
+            ' '.join([f'{", ".join(about)}, {units_note(runs)}.', *legend(runs), *caveats(runs)]),
+            heads,
+            blocks,
         )
 
 
 def _rows(
-    table: _Table, escape: Callable[[str], str], bold: str
+    table: _Table, escape: Callable[[str], str], bold: str, small: str
 ) -> Iterator[tuple[bool, list[str]]]:
-    """Yield each row's cells, and whether it starts a dataset."""
+    """Yield each row's cells, and whether it starts a dataset. Intervals get a row of their own."""
     for domain, rows in table.blocks.items():
         for position, (method, cells) in enumerate(rows.items()):
-            scores = [bold % text if best else text for text, best in cells]
+            scores = [bold % escape(text) if leads else escape(text) for text, leads, _ in cells]
             yield not position, ['' if position else escape(domain), escape(method), *scores]
+            if any(interval for *_, interval in cells):
+                yield False, ['', '', *(small % text if text else '' for *_, text in cells)]
 
 
 def markdown_tables(runs: Sequence[Run]) -> str:
@@ -106,7 +106,7 @@ def markdown_tables(runs: Sequence[Run]) -> str:
             'Method',
             *(markdown_text(' '.join(column)) for column in table.columns),
         ]
-        rows = (cells for _, cells in _rows(table, markdown_text, '**%s**'))
+        rows = (cells for _, cells in _rows(table, markdown_text, '**%s**', '%s'))
         parts += [markdown_text(table.caption), '', markdown_table(header, rows, 2)]
     return '\n'.join(parts)
 
@@ -120,7 +120,7 @@ def latex_tables(runs: Sequence[Run]) -> str:
             for names, group in itertools.groupby(column[: depth + 1] for column in table.columns):
                 cells.append(rf'\multicolumn{{{len(list(group))}}}{{c}}{{{latex_text(names[-1])}}}')
             head.append(latex_row(cells))
-        for first, cells in _rows(table, latex_text, r'\textbf{%s}'):
+        for first, cells in _rows(table, latex_text, r'\textbf{%s}', r'{\scriptsize %s}'):
             if first:
                 body.append(r'\midrule')
             body.append(latex_row(cells))

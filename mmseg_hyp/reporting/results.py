@@ -1,6 +1,7 @@
 """``results.json``: reading, writing, and naming the runs of a comparison."""
 
 import dataclasses
+import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from mmseg_hyp.errors import InputError, abbreviate
+from mmseg_hyp.evaluation.intervals import Bootstrap
 from mmseg_hyp.reporting.migrations import migrate_results
+from mmseg_hyp.reporting.seeds import pool_seeds
+from mmseg_hyp.reporting.stored_bootstrap import check_bootstrap, image_fingerprint, read_bootstrap
 from mmseg_hyp.task import Score
 from mmseg_hyp.utils.files import write_text
 
@@ -28,19 +32,23 @@ _MARKS = {
 
 @dataclass(frozen=True)
 class Run:
-    """One results file, under the names that tables give it.
+    """One results file, or the mean of several seeds, under the names that tables give it.
 
     Attributes:
         method: Its row in the paper's tables.
         network: Its column there, or ''.
         results: The file's content.
         folder: Where the file is.
+        file_name: Its name there.
+        members: The run of each seed, if this is their mean.
     """
 
     method: str
     network: str
     results: dict[str, Any]
     folder: Path
+    file_name: str = FILE_NAME
+    members: tuple['Run', ...] = ()
 
     @property
     def name(self) -> str:
@@ -49,6 +57,10 @@ class Run:
     @property
     def domains(self) -> dict[str, dict[str, Any]]:
         return self.results['domains']
+
+    @functools.cached_property
+    def bootstraps(self) -> dict[str, Bootstrap]:
+        return {name: read_bootstrap(entry) for name, entry in self.domains.items()}
 
 
 def describe_scores(scores: Sequence[Score], domains: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,6 +93,8 @@ def load(path: Path) -> dict[str, Any]:
             {'config', 'checkpoint', 'protocol'} <= results.keys()
             and all({'images', 'metrics'} <= entry.keys() for entry in results['domains'].values())
         )
+        for entry in () if newer else results['domains'].values():
+            check_bootstrap(entry)
     except (ValueError, LookupError, TypeError, AttributeError):
         newer = whole = False
     if not whole:
@@ -98,7 +112,8 @@ def load_runs(arguments: Sequence[str | Path]) -> list[Run]:
     """Read ``[METHOD[/NETWORK]=]PATH`` arguments, where a path is a results file or its folder.
 
     A run without a name is named after its model or its config. Where runs differ in protocol,
-    or would share a name, their names say so.
+    or would share a name, their names say so. Runs that differ only in their seed become one,
+    unless they are given different names.
     """
     loaded = []
     for argument in map(str, arguments):
@@ -109,15 +124,51 @@ def load_runs(arguments: Sequence[str | Path]) -> list[Run]:
         path = path / FILE_NAME if path.is_dir() else path
         results = load(path)
         method, _, network = label.partition('/') if label else _default_label(results)
-        loaded.append((method, network, results, path))
+        loaded.append((label, Run(method, network, results, path.parent, path.name)))
 
-    mixed = len({results['protocol'] for _, _, results, _ in loaded}) > 1
-    names = [(method + _marks(results, mixed), network) for method, network, results, _ in loaded]
-    runs = []
-    for (method, network), (_, _, results, path) in zip(names, loaded, strict=True):
+    runs = _pooled(loaded)
+    mixed = len({run.results['protocol'] for run in runs}) > 1
+    names = [(run.method + _marks(run.results, mixed), run.network) for run in runs]
+    named_runs = []
+    for (method, network), run in zip(names, runs, strict=True):
+        path = run.folder / run.file_name
         label = f'{method} ({path})' if names.count((method, network)) > 1 else method
-        runs.append(Run(label, network, results, path.parent))
-    return runs
+        named_runs.append(dataclasses.replace(run, method=label))
+    return named_runs
+
+
+def _pooled(labelled_runs: Sequence[tuple[str, Run]]) -> list[Run]:
+    """Replace the runs of each experiment by their mean. A seed that repeats stays apart."""
+    groups: list[tuple[Any, list[Run]]] = []
+    for label, run in labelled_runs:
+        results = run.results
+        shared = results.get('experiment') and (
+            label,
+            results['experiment'],
+            _marks(results, with_protocol=True),
+            {
+                name: (_conditions(run, name), image_fingerprint(entry))
+                for name, entry in run.domains.items()
+            },
+        )
+        for key, members in groups:
+            if (
+                shared
+                and key == shared
+                and all(results['seed'] != m.results['seed'] for m in members)
+            ):
+                members.append(run)
+                break
+        else:
+            groups.append((shared, [run]))
+    return [
+        dataclasses.replace(
+            members[0], results=pool_seeds([m.results for m in members]), members=tuple(members)
+        )
+        if len(members) > 1
+        else members[0]
+        for _, members in groups
+    ]
 
 
 def _default_label(results: dict[str, Any]) -> tuple[str, str, str]:
@@ -194,35 +245,26 @@ def level_names(runs: Sequence[Run]) -> list[str]:
     return [f'L{level}' for level in sorted(levels, reverse=True)]
 
 
+def _conditions(run: Run, domain: str) -> dict[str, Any]:
+    entry = run.domains[domain]
+    return {
+        'protocols': run.results['protocol'],
+        'images': [entry.get(key) for key in ('images', 'split')],
+        'hierarchies': [
+            sorted(zip(level['classes'], level.get('parents', level['classes']), strict=True))
+            for level in entry.get('levels', {}).values()
+        ],
+    }
+
+
 def differences(runs: Sequence[Run], domain: str) -> list[str]:
     """List what keeps the runs' scores on a domain from being ranked against each other."""
-    conditions = [
-        {
-            'protocols': run.results['protocol'],
-            'images': [entry.get(key) for key in ('images', 'split')],
-            'hierarchies': [
-                sorted(zip(level['classes'], level.get('parents', level['classes']), strict=True))
-                for level in entry.get('levels', {}).values()
-            ],
-        }
-        for run in runs
-        if (entry := run.domains.get(domain))
-    ]
-    return [key for key, value in conditions[0].items() if any(c[key] != value for c in conditions)]
-
-
-def best_score(
-    runs: Sequence[Run], domain: str, key: str, scores: Sequence[float | None]
-) -> float | None:
-    """Return the best of some runs' scores, if there are several and they can be compared.
-
-    A score whose direction no run declares is not ranked.
-    """
-    known = [score for score in scores if score is not None]
-    declared = declared_scores(runs).get(key)
-    if len(known) < 2 or not declared or differences(runs, domain):
-        return None
-    return max(known) if declared['higher_is_better'] else min(known)
+    owners = [run for run in runs if domain in run.domains]
+    first, *others = (_conditions(run, domain) for run in owners)
+    found = {key for key, value in first.items() if any(other[key] != value for other in others)}
+    if len({image_fingerprint(run.domains[domain]) for run in owners} - {None}) > 1:
+        found.add('images')
+    return [key for key in first if key in found]
 
 
 def caveats(runs: Sequence[Run]) -> list[str]:

@@ -22,10 +22,12 @@ from mmseg_hyp.reporting.report_pictures import PictureFolder
 from mmseg_hyp.reporting.summary import terminal_summary
 from mmseg_hyp.task import DataUse, Entry
 from mmseg_hyp.utils.settings import model_of, nested_dicts
+from mmseg_hyp.workflows.experiment import describe_experiment
 from mmseg_hyp.workflows.held_out import drop_fitted_images
 from mmseg_hyp.workflows.pictures import PictureHook
 from mmseg_hyp.workflows.preparation import Preparation, prepare
 from mmseg_hyp.workflows.provenance import describe_dataset, describe_test, finished_domains
+from mmseg_hyp.workflows.resampling import Resampling
 from mmseg_hyp.workflows.scoring import TestRunner, prepare_scoring
 
 
@@ -40,8 +42,10 @@ def test(options: Options) -> None:
     checkpoint = read_checkpoint(checkpoint_file)
     preparation = prepare(source, options, DataUse(checkpoint=checkpoint))
     model = _load_model(preparation, checkpoint, options)
-    del checkpoint
     heading = describe_test(preparation.config, options, model, checkpoint_file)
+    if not options.ensemble:
+        heading.update(describe_experiment(preparation.config, checkpoint, checkpoint_file))
+    del checkpoint
     score_domains(TestRunner(preparation.config, model.model), preparation, model, options, heading)
     print_summary(preparation.config.work_dir)
 
@@ -157,6 +161,7 @@ def _score_domain(
     for metric in metrics:
         if hasattr(metric, 'subset_of'):
             metric.subset_of = subsets_by_path(dataset)
+    resampling = Resampling(dataset, metrics)
     runner.select_loop(loop)
     with without_tf32():
         entry = {**description, 'metrics': loop.run()}
@@ -168,9 +173,10 @@ def _score_domain(
     fields, subsets = model.task.describe_results(metrics, dataset, model, pictures)
     fields['left_out'] = {**entry.get('left_out', {}), **fields.get('left_out', {})}
     fields['notes'] = [*entry.get('notes', ()), *fields.get('notes', ())]
-    entries = {name: {**entry, **fields}}
+    entries = {name: {**entry, **resampling.describe(entry['metrics']), **fields}}
     for subset, subset_entry in subsets.items():
-        entries[f'{name}/{subset}'] = {'part_of': name, **subset_entry}
+        intervals = resampling.describe(subset_entry['metrics'], subset)
+        entries[f'{name}/{subset}'] = {'part_of': name, **subset_entry, **intervals}
     return entries
 
 

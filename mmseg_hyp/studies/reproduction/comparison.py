@@ -1,21 +1,15 @@
 """Write a table of a paper with the reproduced value next to each published one."""
 
 import json
-import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
 from mmseg_hyp.reporting import markup
+from mmseg_hyp.reporting.seeds import mean_and_error
 from mmseg_hyp.studies.reproduction.plans import Plan, scores_in
 from mmseg_hyp.utils.files import csv_text, write_text
 
 SMOKE_NOTE = 'SMOKE RUN on generated data: our values mean nothing.'
-
-
-def mean_and_error(values: Sequence[float]) -> tuple[float | None, float | None]:
-    """Return the mean and its standard error. Each is ``None`` if there are too few values."""
-    error = statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
-    return statistics.fmean(values) if values else None, error
 
 
 def formatted(values: Sequence[float], digits: int = 2) -> str:
@@ -68,7 +62,7 @@ def write_tables(plan: Plan) -> str:
 
 
 def _latex_row(cells: Sequence[str]) -> str:
-    return markup.latex_row(markup.latex_text(cell).replace('±', r'$\pm$') for cell in cells)
+    return markup.latex_row(map(markup.latex_text, cells))
 
 
 def _scores(plan: Plan, run: str, domain: str) -> list[dict[str, float]]:

@@ -4,8 +4,9 @@ Shapes: N images, K bins, M labelled lines per image.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from mmseg.registry import METRICS
 
 from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.blocks import Blocks
+from mmseg_hyp.evaluation.intervals import Bootstrap
 from mmseg_hyp.evaluation.protocols import check_protocol
 from mmseg_hyp.rbc.distributions import UNCERTAINTIES
-from mmseg_hyp.rbc.sparsification import REMOVED
+from mmseg_hyp.rbc.sparsification import REMOVED, RankedErrors
 from mmseg_hyp.tasks.horizon import geometry
 from mmseg_hyp.utils.files import csv_text, write_text
 
@@ -69,7 +72,7 @@ class LineResult:
         line = geometry.to_line(parameters.astype(float))
         return geometry.to_parameters(line @ np.linalg.inv(self.view))
 
-    @property
+    @cached_property
     def error(self) -> float:
         """The horizon error against the first line, on the full image."""
         predicted, true = self.in_image(np.stack([self.prediction, self.labels[0]]))
@@ -92,6 +95,8 @@ class HorizonMetric(BaseMetric):
     Attributes:
         images: The result of each image, in the dataset's order. ``evaluate`` sets it on rank 0.
         edges: The model's bin edges, of shape (2, K + 1).
+        blocks: As in ``StreamingMetric``.
+        bootstraps: As in ``StreamingMetric``.
     """
 
     default_prefix = ''
@@ -108,6 +113,8 @@ class HorizonMetric(BaseMetric):
         check_protocol(protocol)
         self.protocol, self.output_dir = protocol, output_dir
         self.images: list[LineResult] = []
+        self.blocks: Mapping[str, Blocks] = {}
+        self.bootstraps: dict[str, Bootstrap] = {}
 
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
         """Check and store the result of each image in a batch."""
@@ -125,21 +132,52 @@ class HorizonMetric(BaseMetric):
         self.images = list(results)
         if self.output_dir is not None:
             _save_horizons(results, Path(self.output_dir))
+        self.bootstraps = {part: self._resample(blocks) for part, blocks in self.blocks.items()}
         return self.score(results)
 
     def score(self, images: Sequence[LineResult]) -> dict[str, float]:
         """Compute the scores of ``images``, which may be any subset of :attr:`images`."""
+        return self._scorer(images)(np.ones(len(images), int))
+
+    def _resample(self, blocks: Blocks) -> Bootstrap:
+        images = [image for image in self.images if image.path in blocks.block_of]
+        block_of = np.array([blocks.block_of[image.path] for image in images])
+        score, sizes = self._scorer(images), blocks.sizes
+        # With these counts, a resample's sum is the number of times that it drew each block.
+        return Bootstrap.of(
+            np.eye(len(sizes)), sizes, lambda draws: score(draws.astype(int)[block_of])
+        )
+
+    def _scorer(self, images: Sequence[LineResult]) -> Callable[[np.ndarray], dict[str, float]]:
+        """Return a function from the number of times (N,) that each image counts to the scores."""
         horizon_errors = np.array([image.error for image in images])
-        scores = {'AUC': geometry.horizon_auc(horizon_errors, self.protocol)}
+        parameters = {}
         for position, name in enumerate(geometry.PARAMETERS):
             probs, labels, errors = _stack_parameter(images, position)
-            for kind, measure in UNCERTAINTIES.items():
-                key = 'AUSE' if kind == 'entropy' else f'AUSE_{kind}'
-                scores[f'{name}/{key}'] = rbc.ause(errors, measure(probs))
             indices = rbc.bin_indices(labels, self.edges[position])
-            target = rbc.mixture_target(indices, probs.shape[1])
-            scores[f'{name}/CRPS'] = rbc.crps(probs, target).mean().item()
-        return scores
+            crps = rbc.crps(probs, rbc.mixture_target(indices, probs.shape[1]))
+            rankings = {kind: measure(probs) for kind, measure in UNCERTAINTIES.items()}
+            orders = {
+                kind: ranking.argsort(descending=True, stable=True).flip(0).numpy()
+                for kind, ranking in {**rankings, 'oracle': errors}.items()
+            }
+            parameters[name] = errors.double().numpy(), orders, crps.numpy()
+
+        def score(weights: np.ndarray) -> dict[str, float]:
+            scores = {'AUC': geometry.horizon_auc(horizon_errors.repeat(weights), self.protocol)}
+            for name, (errors, orders, crps) in parameters.items():
+                table = np.stack([weights, weights * errors])  # Each image is a bin of its own.
+                curves = {
+                    kind: RankedErrors(table.take(order, 1)).curve()
+                    for kind, order in orders.items()
+                }
+                for kind in UNCERTAINTIES:
+                    key = 'AUSE' if kind == 'entropy' else f'AUSE_{kind}'
+                    scores[f'{name}/{key}'] = float((curves[kind] - curves['oracle']).sum())
+                scores[f'{name}/CRPS'] = float(weights @ crps / weights.sum())
+            return scores
+
+        return score
 
     def curves(self, images: Sequence[LineResult]) -> dict[str, dict[str, Any]]:
         """Compute the paper's sparsification errors (Fig. 4) and entropy densities (Fig. 6).

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine.logging import print_log
 from mmseg.registry import METRICS
@@ -139,9 +140,13 @@ class HierarchyMetric(StreamingMetric):
         vectors = torch.stack([image.vector for image in images]).cpu().numpy() if images else ()
         for image, vector in zip(images, vectors, strict=True):
             with _naming(image.file):
-                self._add(image, Counts.read(vector, self.hierarchy, self.bins, self.ignore_index))
+                self._add(image, vector)
 
-    def _add(self, image: _PendingImage, counts: Counts) -> None:
+    def _read(self, vector: np.ndarray) -> Counts:
+        return Counts.read(vector, self.hierarchy, self.bins, self.ignore_index)
+
+    def _add(self, image: _PendingImage, vector: np.ndarray) -> None:
+        counts = self._read(vector)
         finest = labelled_levels(counts.statistics, self.hierarchy)[0]
         confusion = counts.statistics[finest].confusion
 
@@ -152,7 +157,7 @@ class HierarchyMetric(StreamingMetric):
             return dict(enumerate(levels[finest:], finest))
 
         accuracy = float(100 * confusion.trace() / confusion.sum()) if confusion.any() else None
-        self.add_image(image.path, counts, accuracy, thumbnails)
+        self.add_image(image.path, counts, accuracy, thumbnails, vector)
 
     def evaluate(self, size: int) -> dict[str, float]:
         self._add_pending()
@@ -167,6 +172,9 @@ class HierarchyMetric(StreamingMetric):
             logger='current',
         )
         return flat_metrics(self.levels)
+
+    def score_array(self, array: np.ndarray) -> dict[str, float]:
+        return flat_metrics(self.score(self._read(array)))
 
     def score(self, counts: Counts) -> dict[str, dict[str, Any]]:
         """Compute the scores of the images in ``counts``, in the form of :attr:`levels`."""

@@ -26,8 +26,11 @@ _DISPARITY_GAIN = 13
 _LARGEST_GRADIENT = 16000
 #: The upper end of the range in which errors are ranked, in pixels.
 _LARGEST_ERROR = 1e5
+#: Resamples rank the errors in this many bins, which keeps the counts of a block at 130 kB.
+_RESAMPLED_BINS = 1024
 _OUTLIERS = ('1PE', '3PE', 'D1')
 _AUSE_KEYS = {'entropy': 'AUSE', 'variance': 'AUSE_variance', 'max': 'AUSE_max'}
+_RANKINGS = ('oracle', *_AUSE_KEYS)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,18 @@ class Errors:
                 for kind, bounds in ranges.items()
             },
         )
+
+    def to_array(self) -> np.ndarray:
+        """Return the counts as one vector, with coarser histograms."""
+        tables = (self.ranked[kind].table.reshape(2, _RESAMPLED_BINS, -1) for kind in _RANKINGS)
+        return np.concatenate([self.outliers, *(table.sum(2).ravel() for table in tables)])
+
+    @classmethod
+    def from_array(cls, array: np.ndarray) -> 'Errors':
+        """Read a sum of the vectors of :meth:`to_array`."""
+        outliers, tables = np.split(array, [len(_OUTLIERS)])
+        ranked = map(RankedErrors, tables.reshape(len(_RANKINGS), 2, -1))
+        return cls(outliers, dict(zip(_RANKINGS, ranked, strict=True)))
 
     def gaps(self) -> dict[str, np.ndarray]:
         """Return the sparsification curve of each uncertainty measure minus the oracle's."""
@@ -174,6 +189,7 @@ class StereoMetric(StreamingMetric):
             StereoCounts(pixels, edges, unscored=0 if errors.samples else 1),
             -errors.mean if errors.samples else None,
             lambda: StereoExample.of(sample, maps),
+            np.stack([pixels.to_array(), edges.to_array()]) if self.blocks else None,
         )
 
     def compute(self, total: StereoCounts) -> dict[str, float]:
@@ -181,6 +197,10 @@ class StereoMetric(StreamingMetric):
         if not (scores := total.pixels.scores()):
             raise InputError('no pair has a valid disparity, so there is nothing to score')
         return scores | {f'edge/{key}': value for key, value in total.edges.scores().items()}
+
+    def score_array(self, array: np.ndarray) -> dict[str, float]:
+        pixels, edges = map(Errors.from_array, array)
+        return self.compute(StereoCounts(pixels, edges, unscored=0))
 
     def curves(self) -> dict[str, dict[str, Any]]:
         """Compute the sparsification errors. Call this after ``evaluate``.

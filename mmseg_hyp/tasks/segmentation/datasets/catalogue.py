@@ -8,7 +8,7 @@ import filecmp
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from mmseg_hyp.data.labels import MaskedLabel, PolygonLabel
 from mmseg_hyp.data.layouts import Layout, LayoutListing
@@ -38,6 +38,11 @@ class CamVid(StreetScenes):
     layouts = (Layout('CamVid, 11 classes', '{split}/*.png', '{split}annot/*.png', 'camvid'),)
     # The val split is not independent: it is part of a video that also provides training frames.
     reported_split = 'test'
+
+    def get_data_info(self, idx: int) -> dict[str, Any]:
+        info = super().get_data_info(idx)
+        video, _, frame = Path(info['img_path']).stem.partition('_')
+        return {**info, 'sequence': video if frame else ''}
 
 
 class Mapillary(StreetScenes):
