@@ -26,6 +26,7 @@ nav:
   - Segmentation:
       - Use your own data: own-data.md
       - Use labels at any level: group-labels.md
+      - Find unknown objects: unknown-objects.md
       - Use the street-scene datasets: data.md
       - Choose a head and a hierarchy: models.md
       - Train a model: training.md

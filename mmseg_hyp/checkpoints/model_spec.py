@@ -55,6 +55,7 @@ class ModelSpec:
         palette: A colour for each class.
         image_format: The settings of its ``ImageFormat``, if the training recorded them.
         training_data: The fields of a ``TrainingRecord``, if it was trained on an own folder.
+        unknown_classes: The classes that its training held out.
     """
 
     task: str
@@ -64,6 +65,7 @@ class ModelSpec:
     palette: list[list[int]] = field(default_factory=list)
     image_format: dict[str, Any] | None = None
     training_data: dict[str, Any] | None = None
+    unknown_classes: list[str] = field(default_factory=list)
 
     @classmethod
     def from_config(

@@ -60,6 +60,10 @@ def add_list(parser: argparse.ArgumentParser, flag: str, **settings: Any) -> Non
     parser.add_argument(flag, nargs='+', action='extend', default=[], **settings)
 
 
+def add_unknown(parser: argparse.ArgumentParser, help_text: str) -> None:
+    add_list(parser, '--unknown', metavar='CLASS', help=help_text)
+
+
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('checkpoint', help='a file, a URL, or a work directory')
 
@@ -114,6 +118,7 @@ def add_inference_arguments(parser: argparse.ArgumentParser, phase: str) -> None
     )
     parser.add_argument('--hierarchy', help="a preset or a YAML file; default: the checkpoint's")
     add_resolution(parser)
+    add_unknown(parser, 'ignore these classes of the data, which the model never saw')
     add_device(parser)
 
 

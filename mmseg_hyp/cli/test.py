@@ -2,7 +2,13 @@
 
 import argparse
 
-from mmseg_hyp.cli._shared import add_list, add_resolution, add_run_arguments, options_from
+from mmseg_hyp.cli._shared import (
+    add_list,
+    add_resolution,
+    add_run_arguments,
+    add_unknown,
+    options_from,
+)
 from mmseg_hyp.errors import InputError
 
 
@@ -33,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument('--hierarchy', help='score the levels of this preset or YAML file')
     add_resolution(parser)
+    add_unknown(parser, 'score how well uncertainty finds these classes, which the model never saw')
     parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
     parser.add_argument('--tta', action='store_true', help='average over scales and flips')
     add_list(

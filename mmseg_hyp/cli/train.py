@@ -2,7 +2,7 @@
 
 import argparse
 
-from mmseg_hyp.cli._shared import add_run_arguments, options_from
+from mmseg_hyp.cli._shared import add_run_arguments, add_unknown, options_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         'the default work directory is then work_dirs/<config name>/seedN',
     )
     parser.add_argument('--hierarchy', help='the class tree: a preset or a YAML file')
+    add_unknown(parser, 'hold these classes out; tests then score how well they are found')
     precision = parser.add_mutually_exclusive_group()
     precision.add_argument(
         '--amp',

@@ -72,7 +72,7 @@ def _parse_domains(config: Config, options: Options, task: Task) -> Domains:
     default, and for the config's own dataset it is the config's.
     """
     test_set = datasets_of(config, 'test')[0]
-    shared = {key: test_set[key] for key in ('pipeline', 'metainfo') if key in test_set}
+    shared = {key: test_set[key] for key in ('pipeline', 'metainfo', 'unknown') if key in test_set}
     domains: Domains = {}
     for argument in options.domains:
         match = _ARGUMENT.fullmatch(argument)

@@ -22,6 +22,7 @@ class Options:
     launcher: str = 'none'
     device: str | None = None
     hierarchy: 'HierarchySource | None' = None
+    unknown: Sequence[str] = ()
     #: Whether to use mixed precision. In training, ``None`` leaves that to the hardware.
     amp: bool | None = None
     resolution: str | None = None
@@ -76,6 +77,7 @@ class Options:
         given = {
             '--hierarchy': self.hierarchy,
             '--resolution': self.resolution,
+            '--unknown': self.unknown,
             '--domains': self.domains,
             '--corruptions': self.corruptions,
             '--protocol': self.protocol not in (None, 'standard'),

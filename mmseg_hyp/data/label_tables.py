@@ -20,6 +20,8 @@ IGNORED = 255
 #: In a look-up table, this value marks the ids that the dataset does not have.
 _UNKNOWN = 254
 MAX_CLASSES = 254
+#: The value of the unknown labels, in a table that marks them.
+MARKED = 0
 _DEFAULT_HINT = 'use the label files of that dataset and version, as they were shipped'
 _HINTS = {
     'mapillary_v1.2': f'{_DEFAULT_HINT}. Ids from 66 to 123 are v2.0, whose place is v2.0/labels',
@@ -37,6 +39,8 @@ class LabelTable:
         classes: The names of the model's classes, in the order of their indices.
         custom_rows: Pairs of an id and a class name, for a table that the user supplies.
         groups: The names among those rows that stand for groups, with their label values.
+        unknown: The names of labels or classes that the model is not to know. They are ignored.
+        marks_unknown: Whether to map just those labels to ``MARKED``, and to ignore all others.
     """
 
     name: str
@@ -44,6 +48,13 @@ class LabelTable:
     classes: tuple[str, ...]
     custom_rows: tuple[tuple[int, str], ...] = ()
     groups: GroupLabels = ()
+    unknown: tuple[str, ...] = ()
+    marks_unknown: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the dataset's labels, and of the classes that they map to."""
+        return [*dict.fromkeys(name for _, *names in _named_rows(self) for name in names if name)]
 
     @property
     def by_id(self) -> dict[int, int]:
@@ -98,19 +109,28 @@ def _read_rows(table: str) -> list[dict[str, str]]:
     return list(csv.DictReader(path.read_text(encoding='utf-8').splitlines()))
 
 
+def _named_rows(table: LabelTable) -> list[tuple[int, str, str]]:
+    """Return each id, with its name in the dataset and the name of what it maps to."""
+    if table.custom_rows:
+        return [(value, name, name) for value, name in table.custom_rows]
+    rows = _read_rows(table.name)
+    return [(int(row['id']), row['name'], row.get(table.protocol, row['standard'])) for row in rows]
+
+
 @functools.cache
 def _class_indices(table: LabelTable) -> tuple[dict[int, int], dict[str, int]]:
     """Return the class indices by id and by label name."""
-    indices = {name: index for index, name in enumerate(table.classes)}
-    if table.custom_rows:
-        by_key = {name_key(name): index for name, index in indices.items()}
-        by_key.update({name_key(group.name): group.value for group in table.groups})
-        rows = table.custom_rows
-        return {value: by_key.get(name_key(name), IGNORED) for value, name in rows}, indices
+    indices = {name_key(name): index for index, name in enumerate(table.classes)}
+    indices.update({name_key(group.name): group.value for group in table.groups})
+    unknown = set(map(name_key, table.unknown))
     by_id, by_name = {}, {}
-    for row in _read_rows(table.name):
-        target = row.get(table.protocol, row['standard'])
-        by_id[int(row['id'])] = by_name[row['name']] = indices.get(target, IGNORED)
+    for value, name, target in _named_rows(table):
+        is_unknown = not unknown.isdisjoint([name_key(name), name_key(target)])
+        if table.marks_unknown:
+            index = MARKED if is_unknown else IGNORED
+        else:
+            index = IGNORED if is_unknown else indices.get(name_key(target), IGNORED)
+        by_id[value] = by_name[name] = index
     return by_id, by_name
 
 

@@ -34,11 +34,13 @@ class Logits:
         hierarchy: The tree, with its leaves in the order of the class indices.
         per_node: Whether the logits are HSSN's, (V, H, W). Predictions and their confidence then
             come from path scores, and full distributions from the softmax over the leaves.
+        norms: The norm of each pixel's embedding, (1, H, W), if it was recorded.
     """
 
     values: Resized
     hierarchy: Hierarchy
     per_node: bool = False
+    norms: Resized | None = None
 
     @property
     def channels(self) -> int:

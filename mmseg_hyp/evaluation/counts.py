@@ -14,10 +14,11 @@ from mmseg_hyp.evaluation.statistics import (
     read_statistics,
     statistics_length,
 )
+from mmseg_hyp.evaluation.unknown import UNKNOWN_LENGTH, count_unknown
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.hierarchy.group_labels import GroupLabels, unknown_label_error, unknown_labels
 
-#: An image's vector starts with its number of unknown labels, and one of them.
+#: An image's vector starts with its number of invalid labels, and one of them.
 HEADER = 2
 
 
@@ -28,10 +29,14 @@ def count_image(
     ignore_index: int,
     groups: GroupLabels,
     with_backoff: bool = False,
+    unknown: Tensor | None = None,
 ) -> Tensor:
     """Count one image, whose labels are (H, W), into a float64 vector on the logits' device.
 
-    On a CPU, an unknown label or a NaN raises an error at once. Nothing waits for a GPU, so there
+    The mask ``unknown`` (H, W) marks those ignored pixels that are of classes which the model never
+    saw. With it, the vector also counts how well each measure of uncertainty finds them.
+
+    On a CPU, an invalid label or a NaN raises an error at once. Nothing waits for a GPU, so there
     the error comes from :meth:`Counts.read`.
     """
     coarse = logits.values.coarse
@@ -39,10 +44,10 @@ def count_image(
     if coarse.is_cpu:
         header = labels.new_zeros(HEADER)
     else:
-        is_unknown = unknown_labels(labels, logits.hierarchy.sizes[0], ignore_index, groups)
-        example = labels.where(is_unknown, torch.iinfo(torch.int32).min).max()
-        header = torch.stack([is_unknown.sum(), example])
-        labels = labels.masked_fill(is_unknown, ignore_index)
+        is_invalid = unknown_labels(labels, logits.hierarchy.sizes[0], ignore_index, groups)
+        example = labels.where(is_invalid, torch.iinfo(torch.int32).min).max()
+        header = torch.stack([is_invalid.sum(), example])
+        labels = labels.masked_fill(is_invalid, ignore_index)
 
     counter = Counter(logits.hierarchy.sizes, bins)
     backoff: list[Tensor] = []
@@ -50,7 +55,10 @@ def count_image(
         if with_backoff:
             backoff = [sum(backoff, count_backoff(chunk).flatten())]
         counter.add(chunk)
-    return torch.cat([header, counter.vector(), *backoff])
+    parts = [header, counter.vector()]
+    if unknown is not None:
+        parts.append(count_unknown(logits, labels != ignore_index, unknown.to(coarse.device)))
+    return torch.cat([*parts, *backoff])
 
 
 @dataclass(frozen=True)
@@ -61,24 +69,35 @@ class Counts:
         images: The number of images.
         statistics: The statistics of each level of the hierarchy, leaves first.
         backoff: The back-off counts, if they were requested.
+        unknown: The counts of ``count_unknown``, if unknown pixels were marked.
     """
 
     images: int
     statistics: list[LevelStatistics]
     backoff: BackoffCounts | None
+    unknown: np.ndarray | None = None
 
     @classmethod
-    def read(cls, vector: np.ndarray, tree: Hierarchy, bins: int, ignore_index: int) -> 'Counts':
+    def read(
+        cls,
+        vector: np.ndarray,
+        tree: Hierarchy,
+        bins: int,
+        ignore_index: int,
+        with_unknown: bool = False,
+    ) -> 'Counts':
         """Read the result of :func:`count_image`."""
         end = HEADER + statistics_length(tree.sizes, bins)
-        (unknown, example), statistics, backoff = np.split(vector, [HEADER, end])
-        if unknown:
+        ends = [HEADER, end, end + UNKNOWN_LENGTH * with_unknown]
+        (invalid, example), statistics, unknown, backoff = np.split(vector, ends)
+        if invalid:
             raise unknown_label_error(int(example), tree.sizes[0], ignore_index, LABEL_ADVICE)
         table = backoff.astype(np.int64).reshape(len(tree.sizes), -1, STEPS + 1, 4)
         return cls(
             1,
             read_statistics(statistics, tree.sizes, bins),
             BackoffCounts(table) if table.size else None,
+            unknown.copy() if with_unknown else None,
         )
 
     @property
@@ -92,4 +111,5 @@ class Counts:
             self.images + other.images,
             [first + second for first, second in pairs],
             self.backoff + other.backoff if self.backoff and other.backoff else None,
+            None if self.unknown is None or other.unknown is None else self.unknown + other.unknown,
         )

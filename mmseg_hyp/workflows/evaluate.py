@@ -26,6 +26,7 @@ from mmseg_hyp.evaluation.protocols import check_protocol
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
 from mmseg_hyp.models.arguments import BatchFormat
 from mmseg_hyp.reporting import results as result_files
+from mmseg_hyp.tasks.segmentation.datasets.paired import class_names
 from mmseg_hyp.workflows.caller_state import EmbeddedRunner, evaluation_mode, preserved_state
 from mmseg_hyp.workflows.external_model import ExternalModel
 from mmseg_hyp.workflows.external_scoring import score_external_model
@@ -38,6 +39,7 @@ def evaluate(
     hierarchy: HierarchySource | None = None,
     *,
     classes: Sequence[str] | None = None,
+    unknown: str | Sequence[str] = (),
     hssn: bool = False,
     name: str | None = None,
     corruptions: str | Sequence[str] = (),
@@ -64,6 +66,7 @@ def evaluate(
             domain's own.
         classes: The class of each of the model's outputs. They are matched with the domains' by
             name. By default, the first domain's classes in its order.
+        unknown: The domains' classes that the model never saw, as for ``--unknown``.
         hssn: Whether the model has a logit for every node, from training with ``HSSNLoss``.
         name: The model's name in the report. By default, that of its class or function.
         corruptions: Strings as for ``--corruptions``, such as ``'fog:3'`` or ``'all'``. Each domain
@@ -106,6 +109,7 @@ def evaluate(
             hierarchy=hierarchy,
             amp=amp,
             domains=domains,
+            unknown=class_names(unknown),
             corruptions=parse_corruptions(corruptions),
             protocol=protocol,
         )

@@ -75,6 +75,7 @@ def resolve_classes(
     model: TrainedClasses | None = None,
     earlier_training: TrainingRecord | None = None,
     selects_classes: bool = False,
+    unknown: Sequence[str] = (),
 ) -> FolderClasses:
     """Work out a folder's classes.
 
@@ -86,6 +87,7 @@ def resolve_classes(
         model: The model whose classes the folder's are matched with, by name.
         earlier_training: Gives the ids their meaning, if it was a training on this folder.
         selects_classes: The config has chosen some of the classes, and the others are ignored.
+        unknown: The labels that count as unknown, which the tree and the model may lack.
     """
     folders = (root, data.root)
     own_file = find_file(folders, 'hierarchy.yaml', 'hierarchy.yml')
@@ -122,19 +124,24 @@ def resolve_classes(
             )
     listed_order = tree.classes if tree else table.classes
     # The background of shapes is no name that a labeller chose, so it does not tell their level.
-    chosen = [name for name in table.classes if not data.has_shapes or name_key(name) != BACKGROUND]
+    required = [name for name in table.classes if name_key(name) not in _keys(unknown)]
+    chosen = [name for name in required if not data.has_shapes or name_key(name) != BACKGROUND]
     if tree:
-        _require_among(table.classes, tree, f'the hierarchy of {root}', 'Add them to it')
-        tree = tree if is_export else _in_order(tree, table.classes)
+        _require_among(required, tree, f'the hierarchy of {root}', 'Add them to it')
+        in_tree = [name for name in table.classes if name_key(name) in node_keys(tree)]
+        tree = tree if is_export else _in_order(tree, in_tree)
     if model:
-        advice = f'Rename them in {root}, or ignore their ids by blank names in class_ids.csv'
+        advice = (
+            f'Rename them in {root}, or ignore their ids by blank names in class_ids.csv. To score '
+            'how well a test finds them as unknown objects, name them with --unknown'
+        )
         if model.origin:
             advice += (
                 f'. The model takes its classes from {model.origin}: among folders, list the one '
                 'with the whole hierarchy first'
             )
         if not selects_classes:
-            _require_among(table.classes, model.hierarchy, 'the model', advice)
+            _require_among(required, model.hierarchy, 'the model', advice)
         if tree and _keys(tree.classes) == _keys(model.hierarchy.classes):
             tree = tree.for_classes(model.hierarchy.classes)
         else:

@@ -19,6 +19,7 @@ from mmseg_hyp.tasks.segmentation.models.parts import select_model_parts
 from mmseg_hyp.tasks.segmentation.pipelines import use_own_reader
 from mmseg_hyp.tasks.segmentation.resolution import KEY as RESOLUTION_KEY
 from mmseg_hyp.tasks.segmentation.resolution import parse_request, record_resolution
+from mmseg_hyp.tasks.segmentation.unknown_classes import name_unknown
 from mmseg_hyp.utils.settings import dataset_name, datasets_in, datasets_of, nested_dicts
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def apply_options(config: Config, options: 'Options') -> None:
     if options.is_training:
         if config.get(RESOLUTION_KEY) is not None:
             parse_request(config[RESOLUTION_KEY])  # A mistake shows before the data is read.
+        name_unknown([config.get(f'{phase}_dataloader') for phase in _PHASES], options.unknown)
         if options.hierarchy:
             _use_hierarchy(config, options.hierarchy, _PHASES)
         return
@@ -48,6 +50,7 @@ def apply_options(config: Config, options: 'Options') -> None:
     # A trained model has its own working resolution, which only the command line overrides.
     config[RESOLUTION_KEY] = options.resolution or options.cfg_options.get(RESOLUTION_KEY)
     parse_request(config[RESOLUTION_KEY] or 'auto')
+    name_unknown(config.test_domains, options.unknown)
     folder_hierarchy = datasets_of(config, 'test')[0].get('hierarchy')
     for dataset in _folders(config.test_domains):
         dataset.setdefault('default_hierarchy', folder_hierarchy)

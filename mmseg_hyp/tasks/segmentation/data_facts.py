@@ -20,6 +20,10 @@ from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
 from mmseg_hyp.tasks.segmentation.datasets.merged import use_merged_datasets
 from mmseg_hyp.tasks.segmentation.datasets.working_size import use_in_dataset
 from mmseg_hyp.tasks.segmentation.resolution_choice import ResolutionChoice, choose_resolution
+from mmseg_hyp.tasks.segmentation.unknown_classes import (
+    require_unknown_classes,
+    use_unknown_classes,
+)
 from mmseg_hyp.utils.settings import datasets_in
 
 
@@ -52,6 +56,7 @@ class DataFacts:
 
 def dataset_settings(datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, Any]:
     """Match every own folder with the model's classes, and fit the pipelines to their use."""
+    use_unknown_classes(datasets, use)
     model = _trained_classes(use.checkpoint)
     has_folders = any(dataset.get('type') == 'Folder' for dataset in datasets_in(datasets))
     if use.is_new_model and has_folders:
@@ -72,6 +77,7 @@ def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: Da
     """Check every file of the datasets, and have them read their images as the model takes them."""
     if not use.is_training:
         checks.require_same_classes(datasets)
+    require_unknown_classes(datasets, use)
     findings = checks.validate_datasets(datasets)
     image_format = _choose_image_format(datasets, findings, use)
     training = findings['train'] if use.is_training else None

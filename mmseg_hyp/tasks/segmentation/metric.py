@@ -26,10 +26,11 @@ from mmseg_hyp.evaluation.scores import (
 )
 from mmseg_hyp.evaluation.statistics import check_bins
 from mmseg_hyp.evaluation.thumbnails import Thumbnail, make_thumbnails
+from mmseg_hyp.evaluation.unknown import unknown_scores
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
 from mmseg_hyp.hierarchy.group_labels import groups_in
 from mmseg_hyp.ops.chunks import chunk_length
-from mmseg_hyp.tasks.segmentation.samples import get_labels, get_logits, get_prediction
+from mmseg_hyp.tasks.segmentation.samples import get_labels, get_logits, get_prediction, get_unknown
 from mmseg_hyp.utils.files import output_name
 from mmseg_hyp.utils.tables import class_table
 
@@ -46,11 +47,11 @@ class _PendingImage:
 
 @METRICS.register_module()
 class HierarchyMetric(StreamingMetric):
-    """Compute mIoU, mAcc, aAcc, ECE, cwECE and cwECE_top1 on every level of a class hierarchy.
+    """Compute the scores of ``HierarchyScores`` on every level of a class hierarchy.
 
     The metric works with any model whose samples carry ``seg_logits`` and ``gt_sem_seg``. The
-    scores are in percent, and their keys look like ``L0/mIoU``. Counts stay on a GPU until the end
-    of the dataset, or until the images that wait there fill a chunk.
+    scores' keys look like ``L0/mIoU``. Counts stay on a GPU until the end of the dataset, or until
+    the images that wait there fill a chunk.
 
     Args:
         hierarchy: A preset, a YAML file or a mapping. Its leaves are matched by name with the
@@ -110,6 +111,12 @@ class HierarchyMetric(StreamingMetric):
         if meta and meta.get('classes'):
             self.hierarchy = self.hierarchy.for_classes(meta['classes'])
 
+    @property
+    def unknown_classes(self) -> Sequence[str]:
+        """The classes whose pixels the dataset marks as unknown, if finding them is scored."""
+        meta = None if self.why_no_calibration else self.dataset_meta
+        return (meta or {}).get('marked_classes', ())
+
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
         """Add the statistics of each image in a batch, and save its prediction if requested."""
         for sample in data_samples:
@@ -126,7 +133,10 @@ class HierarchyMetric(StreamingMetric):
     def _count(self, sample: Mapping[str, Any], file: str) -> None:
         labels, logits = get_labels(sample), get_logits(sample, self.hierarchy)
         groups = groups_in(self.dataset_meta)
-        vector = count_image(logits, labels, self.bins, self.ignore_index, groups, self.backoff)
+        unknown = get_unknown(sample) if self.unknown_classes else None
+        vector = count_image(
+            logits, labels, self.bins, self.ignore_index, groups, self.backoff, unknown
+        )
         image = _PendingImage(str(sample.get('img_path', '')), file, vector)
         self._pending_values += len(vector)
         if self.keep_worst:
@@ -143,7 +153,8 @@ class HierarchyMetric(StreamingMetric):
                 self._add(image, vector)
 
     def _read(self, vector: np.ndarray) -> Counts:
-        return Counts.read(vector, self.hierarchy, self.bins, self.ignore_index)
+        with_unknown = bool(self.unknown_classes)
+        return Counts.read(vector, self.hierarchy, self.bins, self.ignore_index, with_unknown)
 
     def _add(self, image: _PendingImage, vector: np.ndarray) -> None:
         counts = self._read(vector)
@@ -171,10 +182,11 @@ class HierarchyMetric(StreamingMetric):
             f'Per-class scores, {self.protocol} protocol (a dash stays out of the mean):\n{tables}',
             logger='current',
         )
-        return flat_metrics(self.levels)
+        return flat_metrics(self.levels) | unknown_scores(total.unknown)
 
     def score_array(self, array: np.ndarray) -> dict[str, float]:
-        return flat_metrics(self.score(self._read(array)))
+        counts = self._read(array)
+        return flat_metrics(self.score(counts)) | unknown_scores(counts.unknown)
 
     def score(self, counts: Counts) -> dict[str, dict[str, Any]]:
         """Compute the scores of the images in ``counts``, in the form of :attr:`levels`."""

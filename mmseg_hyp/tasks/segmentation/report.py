@@ -11,6 +11,7 @@ import numpy as np
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.evaluation.backoff import ESTIMATE_NOTE
 from mmseg_hyp.evaluation.scores import flat_metrics
+from mmseg_hyp.evaluation.unknown import unknown_scores
 from mmseg_hyp.hierarchy.colours import node_colours
 from mmseg_hyp.reporting.overlays import blend
 from mmseg_hyp.reporting.panels import save_panels
@@ -19,6 +20,7 @@ from mmseg_hyp.task import Entry
 from mmseg_hyp.tasks.segmentation.datasets.corrupted import picture_of
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 from mmseg_hyp.tasks.segmentation.samples import get_labels, get_prediction
+from mmseg_hyp.tasks.segmentation.unknown_classes import notes_on_unknown
 from mmseg_hyp.utils.files import output_name
 
 #: The back-off curve is drawn at every tenth of the thresholds that are counted.
@@ -58,14 +60,16 @@ def describe_results(
             levels = metric.score(counts)
             subsets[name] = {
                 'images': counts.images,
-                'metrics': flat_metrics(levels),
+                'metrics': flat_metrics(levels) | unknown_scores(counts.unknown),
                 'levels': levels,
             }
     return fields, subsets
 
 
 def _notes_on_pixels(metric: HierarchyMetric, model: TrainedModel) -> Iterator[str]:
-    """Say if the finest level covers only some pixels, or if its scores look like a mistake."""
+    """Say which pixels the finest level leaves out, and if its scores look like a mistake."""
+    if metric.total.unknown is not None:
+        yield from notes_on_unknown(metric.total.unknown, metric.unknown_classes)
     name, level = next(iter(metric.levels.items()))
     confusion = np.array(level['confusion'])
     share = confusion.sum() / metric.total.statistics[-1].confusion.sum()

@@ -29,7 +29,7 @@ def get_logits(sample: Mapping[str, Any], hierarchy: Hierarchy) -> Logits:
             "the same hierarchy, and the head the dataset's classes"
         )
     if 'coarse_logits' in sample:
-        return Logits(sample['coarse_logits'], hierarchy, per_node)
+        return Logits(sample['coarse_logits'], hierarchy, per_node, sample.get('coarse_norms'))
     values = sample['node_logits' if per_node else 'seg_logits']['data']
     if len(values) == 1:  # MMSegmentation's binary heads store the probability of class 1
         values = torch.cat([1 - values, values]).log()
@@ -42,6 +42,13 @@ def get_labels(sample: Mapping[str, Any]) -> Tensor:
         raise InputError('no label was loaded; add LoadAnnotations to the test pipeline')
     labels = sample['gt_sem_seg']['data']
     return labels.squeeze(0) if labels.ndim == 3 else labels
+
+
+def get_unknown(sample: Mapping[str, Any]) -> Tensor:
+    """Return the mask (H, W) of a sample's pixels that are of unknown classes."""
+    if 'gt_unknown' in sample:
+        return sample['gt_unknown']
+    return torch.zeros_like(get_labels(sample), dtype=torch.bool)
 
 
 def get_prediction(sample: Mapping[str, Any]) -> Tensor:

@@ -30,6 +30,7 @@ from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME
 from mmseg_hyp.tasks.segmentation.hooks import ClassIdsHook, ResolutionHook, ValidationCheckHook
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 from mmseg_hyp.tasks.segmentation.models.coarse import predict_coarsely
+from mmseg_hyp.tasks.segmentation.models.embedding_norms import record_norms, why_no_norms
 from mmseg_hyp.tasks.segmentation.models.stock_heads import (
     last_head,
     require_classifier,
@@ -95,6 +96,7 @@ class SegmentationTask(Task):
     )
     features = frozenset(
         {'infer', 'calibrate', 'export', '--corruptions', '--resolution'}
+        | {'--uncertainty', '--unknown'}
         | {'--accuracy', '--domains', '--hierarchy', '--protocol', '--show', '--threshold'}
     )
     model_types = ('HSSNSegmentor',)
@@ -146,6 +148,7 @@ class SegmentationTask(Task):
             steps=steps_on_pixels(config),
             image_format=facts.image_format.to_settings() if facts else None,
             training_data=record,
+            unknown_classes=list(dataset_meta.get('unknown_classes', ())),
         )
         classes = dataset_meta.get('classes')
         if not classes:
@@ -169,6 +172,8 @@ class SegmentationTask(Task):
         """Spare the full-size logits if nothing reads them, and drop scores that mean nothing."""
         if not has_other_readers and all(type(metric) is HierarchyMetric for metric in metrics):
             predict_coarsely(model)
+            if any(metric.unknown_classes for metric in metrics) and not why_no_norms(model):
+                record_norms(model)
         use_working_resolution(model)
         if reason := why_no_probabilities(last_head(unwrapped(model))):
             for metric in metrics:

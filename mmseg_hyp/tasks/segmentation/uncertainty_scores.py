@@ -3,6 +3,7 @@
 from mmseg_hyp.task import Score
 
 _ERRORS = 'Likelihood, and finding errors'
+_UNKNOWN = 'Finding unknown objects'
 
 UNCERTAINTY_SCORES = (
     Score('NLL', 'negative log-likelihood', 'nats', False, section=_ERRORS),
@@ -11,4 +12,7 @@ UNCERTAINTY_SCORES = (
     Score('AUPR', 'average precision of errors', 'percent', True, section=_ERRORS),
     Score('FPR95', 'false positive rate at 95% of errors found', 'percent', False, section=_ERRORS),
     Score('AURC', 'area under the risk-coverage curve', 'percent', False, section=_ERRORS),
+    Score('AUROC_unknown', 'AUROC of unknown objects', 'percent', True, section=_UNKNOWN),
+    Score('AP_unknown', 'average precision of unknown objects', 'percent', True, section=_UNKNOWN),
+    Score('FPR95_unknown', 'FPR95 of unknown objects', 'percent', False, section=_UNKNOWN),
 )

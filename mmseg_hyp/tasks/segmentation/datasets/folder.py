@@ -23,7 +23,7 @@ from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.hierarchy import HierarchySource, name_key
 from mmseg_hyp.hierarchy.colours import distinct_colours
 from mmseg_hyp.hierarchy.group_labels import GroupLabels
-from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, SPLITS, PairedDataset
+from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME, SPLITS, PairedDataset, class_names
 
 _LOGGER = logging.getLogger(__name__)
 #: The pairs of each split by which a folder is recognised later.
@@ -77,6 +77,7 @@ class Folder(PairedDataset):
             model,
             earlier_training,
             'classes' in metainfo,
+            class_names(settings.get('unknown', ())),
         )
         self.notes = list(self.classes.notes)
         if is_domain and not split and self.format.undivided:
@@ -176,7 +177,7 @@ class Folder(PairedDataset):
 
     def label_problems(self, findings: Findings) -> list[str]:
         present = np.flatnonzero(findings.pixels[:IGNORED])
-        if len(present) == 1:
+        if len(present) == 1 and not self._metainfo.get('marked_classes'):
             return [self._only_one_label(int(present[0]), findings.pixels)]
         return super().label_problems(findings) or self._black_and_white_problems(findings)
 

@@ -66,6 +66,9 @@ class MergedDataset(ConcatDataset):
             group_labels=as_plain_lists(_merge_groups(parts, classes)),
             name_depth=unique_depth(paths),
         )
+        for key in ('unknown_classes', 'marked_classes'):
+            if names := [name for part in parts for name in part.metainfo.get(key, ())]:
+                self._metainfo[key] = list(dict.fromkeys(names))
 
     @property
     def cumulative_sizes(self) -> list[int]:

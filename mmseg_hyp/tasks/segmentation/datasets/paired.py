@@ -1,20 +1,23 @@
 """What every segmentation dataset of this package shares."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from mmengine import dist
 from mmseg.datasets import BaseSegDataset
 
 from mmseg_hyp.data.checking import Findings, check_samples
-from mmseg_hyp.data.label_tables import IGNORED, LabelTable
+from mmseg_hyp.data.label_tables import IGNORED, MARKED, LabelTable
 from mmseg_hyp.data.layouts import Listing
 from mmseg_hyp.data.samples import Sample
 from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.evaluation.protocols import check_protocol
+from mmseg_hyp.hierarchy import name_key
 from mmseg_hyp.hierarchy.group_labels import as_plain_lists
 from mmseg_hyp.tasks.segmentation.datasets.loading import with_sample_steps
 from mmseg_hyp.utils.files import unique_depth
@@ -23,6 +26,16 @@ _LOGGER = logging.getLogger(__name__)
 SPLITS = ('train', 'val', 'test')
 #: Each dataset, by its name on the command line.
 BY_NAME: dict[str, type['PairedDataset']] = {}
+
+
+def class_names(names: str | Sequence[str]) -> tuple[str, ...]:
+    """Read the setting ``unknown``, which is one name or several."""
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, Sequence) or not all(
+        isinstance(n, str) and name_key(n) for n in names
+    ):
+        raise InputError(f"unknown takes the names of classes, such as ['car']; got {names!r}")
+    return tuple(names)
 
 
 class PairedDataset(BaseSegDataset):
@@ -37,6 +50,9 @@ class PairedDataset(BaseSegDataset):
         protocol: ``'standard'``, or ``'paper'`` for the mappings of the authors' code.
         subset: Only this part, for a dataset that has ``subsets``.
         pipeline: As in MMSegmentation.
+        unknown: Labels or classes that the model is not to know. Their pixels are ignored.
+        marks_unknown: Whether each sample also gets the mask (H, W) of those pixels, as
+            ``gt_unknown``, so that a test can score how well they are found.
         **settings: ``BaseSegDataset``'s other arguments, such as ``indices`` and ``metainfo``.
 
     Attributes:
@@ -59,8 +75,11 @@ class PairedDataset(BaseSegDataset):
         protocol: str = 'standard',
         subset: str | None = None,
         pipeline: Sequence[Any] = (),
+        unknown: str | Sequence[str] = (),
+        marks_unknown: bool = False,
         **settings: Any,
     ) -> None:
+        self.unknown, self.marks_unknown = class_names(unknown), marks_unknown
         self.root = Path(data_root).expanduser()
         self.split, self.protocol, self.subset = split or self.reported_split, protocol, subset
         check_protocol(protocol)
@@ -99,7 +118,11 @@ class PairedDataset(BaseSegDataset):
             if files:
                 count = f'{len(files)} {reason.replace("_", " ")}'
                 _LOGGER.warning(f'{self.root}: left out {count}: {abbreviate(files)}')
-        self.table = self.label_table()
+        self.table = dataclasses.replace(self.label_table(), unknown=self.unknown)
+        if self.unknown:
+            labels = set(map(name_key, self.table.names)) if self.marks_unknown else set()
+            self._metainfo['unknown_classes'] = list(self.unknown)
+            self._metainfo['marked_classes'] = [n for n in self.unknown if name_key(n) in labels]
         self._metainfo['unlabelled_classes'] = self.table.unreachable
         self._metainfo['group_labels'] = as_plain_lists(self.table.groups)
         self._metainfo['name_depth'] = self._name_depth()
@@ -122,6 +145,19 @@ class PairedDataset(BaseSegDataset):
             'seg_fields': [],
             'sample_idx': idx % len(self.data_list),
         }
+
+    def prepare_data(self, idx: int) -> Any:
+        item = super().prepare_data(idx)
+        if self._metainfo.get('marked_classes'):
+            # The mask stays apart from the labels, so every other reader sees ignored pixels.
+            sample, table = self.sample_at(idx), dataclasses.replace(self.table, marks_unknown=True)
+            marks = dataclasses.replace(
+                sample, label=dataclasses.replace(sample.label, table=table)
+            )
+            mask, views = torch.from_numpy(marks.read_label() == MARKED), item['data_samples']
+            for view in views if isinstance(views, list) else [views]:
+                view.gt_unknown = mask
+        return item
 
     def sample_at(self, index: int) -> Sample:
         return self.sample(self.data_list[index])

@@ -10,6 +10,7 @@ from mmseg.structures import SegDataSample
 from torch import Tensor
 
 from mmseg_hyp.ops.resizing import Resize, Resized
+from mmseg_hyp.tasks.segmentation.models.embedding_norms import latest_norms
 from mmseg_hyp.tasks.segmentation.models.hssn_segmentor import add_hssn_decoding
 from mmseg_hyp.tasks.segmentation.models.stock_heads import last_head
 
@@ -48,12 +49,15 @@ def _predict(
         return EncoderDecoder.predict(segmentor, inputs, samples)
     head = last_head(segmentor)
     batch = head_logits(segmentor, inputs, [sample.metainfo for sample in samples])
-    for logits, sample in zip(batch.contiguous(), samples, strict=True):
+    norms = latest_norms(segmentor)
+    for index, (logits, sample) in enumerate(zip(batch.contiguous(), samples, strict=True)):
         steps = (
             Resize(tuple(inputs.shape[2:]), head.align_corners, padding_of(sample)),
             Resize(tuple(sample.ori_shape[:2]), head.align_corners),
         )
         set_coarse_logits(segmentor, sample, Resized(logits, steps))
+        if norms is not None:
+            sample.coarse_norms = Resized(norms[index], steps)
     return samples
 
 
