@@ -216,6 +216,10 @@ class Task:
         """
         raise NotImplementedError
 
+    def use_uncertainty(self, model: 'TrainedModel', measure: str) -> None:
+        """Have a prepared model's predictions include the map that ``--uncertainty`` names."""
+        raise NotImplementedError
+
     # `calibrate`.
 
     def classifiers(self, model: Any) -> Sequence['nn.Module']:

@@ -172,3 +172,31 @@ def test_evaluate_takes_a_model_without_the_unknown_class(tmp_path):
     assert [scores[f'max_logit/{key}'] for key in KEYS] == pytest.approx([100, 100, 0])
     assert scores['L0/mIoU'] == 100
     assert 'norm/AUROC_unknown' not in scores
+
+
+def test_predictions_have_the_map_that_a_test_scores(held_out, tmp_path):
+    root, run, _ = held_out
+    file = root / 'images/val/0.png'
+    for measure, expected in plain_measures(run, [file]).items():
+        result = Predictor(run, uncertainty=measure)(file)
+        assert result.uncertainty == pytest.approx(expected[0].numpy(), abs=1e-4)
+        result.save(tmp_path / '0')
+    assert Predictor(run)(file).uncertainty is None
+
+    assert command('infer', run, file, '--uncertainty', 'norm', '--out', tmp_path) == 0
+    grey, values = (
+        np.array(Image.open(path)) for path in sorted(tmp_path.glob('0/*_uncertainty.*'))
+    )
+    assert (values == result.uncertainty).all()
+    assert (grey.flat[values.argmin()], grey.flat[values.argmax()]) == (0, 255)
+    with pytest.raises(InputError, match='one of max_prob, entropy'):
+        Predictor(run, uncertainty='energy')
+
+
+def test_the_norms_of_tiles_are_joined_as_their_logits_are(held_out):
+    image = np.tile(folders.photo(folders.ids(0)), (3, 3, 1))
+    predictor = Predictor(held_out[1], resolution='tile:64', uncertainty='norm')
+    joined = predictor(image).uncertainty
+    # The first tile alone decides the pixels that no other tile covers.
+    assert joined[:48, :48] == pytest.approx(predictor(image[:64, :64]).uncertainty[:48, :48])
+    assert joined.shape == image.shape[:2]

@@ -26,6 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--threshold', type=float, help='back off below this probability; default: the fitted one'
     )
+    parser.add_argument(
+        '--uncertainty',
+        metavar='MEASURE',
+        help='also write the map of max_prob, entropy, max_logit or norm, to find unknown objects',
+    )
     add_list(parser, '--right', help='stereo: the right image or folder of each input')
     add_list(parser, '--pixels', type=pixel, metavar='X,Y', help='stereo: show these')
     parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
@@ -40,7 +45,13 @@ def run(args: argparse.Namespace) -> int:
 
     import_modules(args)
     predictor = Predictor(
-        args.checkpoint, args.device, args.hierarchy, args.threshold, args.amp, args.resolution
+        args.checkpoint,
+        args.device,
+        args.hierarchy,
+        args.threshold,
+        args.amp,
+        args.resolution,
+        args.uncertainty,
     )
     folders, problems = predict_files(predictor, args.inputs, args.out, args.right, args.pixels)
     for problem in problems:

@@ -36,6 +36,7 @@ class TrainedModel:
         calibration: The part of the checkpoint's calibration that holds under ``spec``'s tree.
         threshold: The probability that back-off asks for, if any.
         why_no_threshold: The reason, if the checkpoint has a threshold that is not used.
+        uncertainty: The measure of which predictions have a map, if any.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class TrainedModel:
                     'calibrate with this one'
                 )
         self.threshold: float | None = self.calibration.get('threshold')
+        self.uncertainty: str | None = None
 
     @functools.cached_property
     def hierarchy(self) -> Hierarchy:

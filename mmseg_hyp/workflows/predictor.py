@@ -34,6 +34,8 @@ class Predictor(TrainedModel):
         amp: Whether to use mixed precision in place of float32.
         resolution: Another working resolution for a segmentation model, such as ``'resize:360'``,
             ``'tile'`` or ``'full'``.
+        uncertainty: For a segmentation model, the measure whose map finds unknown objects:
+            ``'max_prob'``, ``'entropy'``, ``'max_logit'`` or ``'norm'``.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class Predictor(TrainedModel):
         threshold: float | None = None,
         amp: bool = False,
         resolution: str | None = None,
+        uncertainty: str | None = None,
     ) -> None:
         stored = read_checkpoint(checkpoint)
         spec = ModelSpec.from_checkpoint(stored)
@@ -70,6 +73,9 @@ class Predictor(TrainedModel):
 
         super().__init__(load_module(settings, stored, device=device), stored, spec, amp)
         task.prepare_model(self.model, (), has_other_readers=False)
+        if uncertainty is not None:
+            task.require('--uncertainty')
+            task.use_uncertainty(self, uncertainty)
         self.steps = self.steps  # A pipeline that cannot run is refused now.
         if threshold is not None:
             self.threshold = threshold

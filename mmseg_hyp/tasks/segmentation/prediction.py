@@ -20,18 +20,24 @@ from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import ROOT
 from mmseg_hyp.evaluation.chunks import Logits
+from mmseg_hyp.evaluation.unknown import MEASURES, check_measure, uncertainty_maps
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.hierarchy.colours import node_colours
+from mmseg_hyp.ops.chunks import slices
 from mmseg_hyp.reporting.overlays import Colours, indexed, overlay
 from mmseg_hyp.reporting.prediction import Prediction
 from mmseg_hyp.tasks.segmentation.datasets.loading import pipeline_order
 from mmseg_hyp.tasks.segmentation.decoding import Decoder, decode, decoders
-from mmseg_hyp.tasks.segmentation.models.coarse import last_head
+from mmseg_hyp.tasks.segmentation.models.coarse import last_head, why_no_norms
+from mmseg_hyp.tasks.segmentation.models.embedding_norms import record_norms
 from mmseg_hyp.tasks.segmentation.models.stock_heads import why_no_probabilities
 from mmseg_hyp.tasks.segmentation.resolution import WorkingResolution, resolution_of
 from mmseg_hyp.tasks.segmentation.samples import get_logits
 
-_FILES = re.compile(r'(L\d+|backoff)_((labels|confidence|entropy)\.png|overlay\.jpg)')
+_FILES = re.compile(
+    r'(L\d+|backoff)_((labels|confidence|entropy)\.png|overlay\.jpg)'
+    rf'|({"|".join(MEASURES)})_uncertainty\.(png|tiff)'
+)
 #: The maps of an image with more pixels than this are decoded only when they are asked for.
 _MAX_EAGER_PIXELS = 16_000_000
 #: One pass over the logits fills pictures of at most this many pixels in all.
@@ -68,6 +74,7 @@ class Segmentation(Prediction):
         threshold: What back-off asked for, if anything.
         why_no_confidence: The reason, if the confidence and the entropy are NaN.
         resolution: The working resolution at which the image was predicted, if any.
+        measure: The name of the measure in ``uncertainty``, if one was asked for.
     """
 
     image: np.ndarray
@@ -76,6 +83,7 @@ class Segmentation(Prediction):
     threshold: float | None
     why_no_confidence: str | None = None
     resolution: WorkingResolution | None = None
+    measure: str | None = None
     _maps: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     #: The source of the maps that have not been decoded yet.
     _pending: tuple[Logits, Mapping[str, Decoder]] | None = field(default=None, repr=False)
@@ -106,6 +114,11 @@ class Segmentation(Prediction):
     def backoff(self) -> np.ndarray | None:
         """(H, W): the deepest node that reaches the threshold, as an index into ``node_names``."""
         return None if self.threshold is None else self._map('backoff')
+
+    @property
+    def uncertainty(self) -> np.ndarray | None:
+        """(H, W): the values of ``measure``, which are higher where an object may be unknown."""
+        return None if self.measure is None else self._map('uncertainty')
 
     @property
     def node_names(self) -> list[str]:
@@ -158,7 +171,15 @@ class Segmentation(Prediction):
                 filled[plane.name][rows] = part
         return filled
 
+    def _uncertainty_pictures(self) -> Iterator[tuple[str, Image.Image]]:
+        name = f'{self.measure}_uncertainty'
+        values = self._fill([_Plane(name, 'uncertainty', np.asarray)])[name]
+        yield f'{name}.tiff', Image.fromarray(values)
+        yield f'{name}.png', Image.fromarray(_stretched(values))
+
     def each_picture(self) -> Iterator[tuple[str, Image.Image]]:
+        if self.measure:
+            yield from self._uncertainty_pictures()
         planes, per_pass = self._planes(), _MAX_PIXELS_PER_PASS // math.prod(self.image.shape[:2])
         for batch in itertools.batched(planes, max(per_pass, 1)):
             filled = self._fill(batch)
@@ -206,6 +227,18 @@ class _PipelineBands:
         return torch.from_numpy(pipeline_order(self.pixels[index[1:]])).permute(2, 0, 1)[index[0]]
 
 
+def use_uncertainty(model: TrainedModel, measure: str) -> None:
+    """Have a prepared model's predictions include the map of a measure, or say why they cannot."""
+    check_measure(measure)
+    if reason := why_no_probabilities(last_head(model.model)):
+        raise InputError(f'there is no map of uncertainty, because {reason}')
+    if measure == 'norm':
+        if reason := why_no_norms(model.model):
+            raise InputError(f'there is no map of norms, because {reason}: choose another measure')
+        record_norms(model.model)
+    model.uncertainty = measure
+
+
 def predict(model: TrainedModel, pixels: ConvertedImage | np.ndarray) -> Segmentation:
     """Segment an image (H, W, C) that the model's image format has converted."""
     why_no_confidence = why_no_probabilities(last_head(model.model))
@@ -219,8 +252,14 @@ def predict(model: TrainedModel, pixels: ConvertedImage | np.ndarray) -> Segment
         model.threshold,
         why_no_confidence,
         resolution_of(model.model),
+        model.uncertainty,
     )
-    result.read_from(logits, decoders(model.threshold, not why_no_confidence))
+    map_decoders = decoders(model.threshold, not why_no_confidence)
+    if measure := model.uncertainty:
+        map_decoders['uncertainty'] = lambda at: uncertainty_maps(logits, at.rows, [measure])[
+            measure
+        ]
+    result.read_from(logits, map_decoders)
     return result
 
 
@@ -256,6 +295,16 @@ def _backoff_colours(colours: Sequence[Sequence[Sequence[int]]]) -> list[list[in
 
 def _grey(values: np.ndarray, index: Any, white: float) -> np.ndarray:
     return (values[index] * (255 / white) + 0.5).astype(np.uint8)
+
+
+def _stretched(values: np.ndarray) -> np.ndarray:
+    """Return a map (H, W) in grey, from black at its 1st percentile to white at its 99th."""
+    step = math.ceil(max(values.shape) / 1000)
+    black, white = np.percentile(values[::step, ::step], [1, 99]).tolist()
+    grey = np.empty(values.shape, np.uint8)
+    for rows in slices(len(values), 64):
+        grey[rows] = _grey(values[rows].clip(black, white) - black, ..., white - black or 1)
+    return grey
 
 
 def _indices(labels: np.ndarray, index: Any, count: int) -> np.ndarray:

@@ -29,8 +29,8 @@ from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
 from mmseg_hyp.tasks.segmentation.datasets.paired import BY_NAME
 from mmseg_hyp.tasks.segmentation.hooks import ClassIdsHook, ResolutionHook, ValidationCheckHook
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
-from mmseg_hyp.tasks.segmentation.models.coarse import predict_coarsely
-from mmseg_hyp.tasks.segmentation.models.embedding_norms import record_norms, why_no_norms
+from mmseg_hyp.tasks.segmentation.models.coarse import predict_coarsely, why_no_norms
+from mmseg_hyp.tasks.segmentation.models.embedding_norms import record_norms
 from mmseg_hyp.tasks.segmentation.models.stock_heads import (
     last_head,
     require_classifier,
@@ -38,7 +38,7 @@ from mmseg_hyp.tasks.segmentation.models.stock_heads import (
 )
 from mmseg_hyp.tasks.segmentation.models.working_resolution import use_working_resolution
 from mmseg_hyp.tasks.segmentation.pipelines import steps_on_pixels
-from mmseg_hyp.tasks.segmentation.prediction import Segmentation, predict
+from mmseg_hyp.tasks.segmentation.prediction import Segmentation, predict, use_uncertainty
 from mmseg_hyp.tasks.segmentation.resolution import overridden, record_resolution, resolution_of
 from mmseg_hyp.tasks.segmentation.resolution_choice import own_sizing, refuse_own_sizing
 from mmseg_hyp.tasks.segmentation.uncertainty_scores import UNCERTAINTY_SCORES
@@ -194,6 +194,9 @@ class SegmentationTask(Task):
 
     def predict(self, model: TrainedModel, images: Sequence[Any]) -> Segmentation:
         return predict(model, images[0])
+
+    def use_uncertainty(self, model: TrainedModel, measure: str) -> None:
+        use_uncertainty(model, measure)
 
     def classifiers(self, model: Any) -> Sequence[nn.Module]:
         return [require_classifier(last_head(model), 'be calibrated')]

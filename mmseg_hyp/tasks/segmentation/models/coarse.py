@@ -9,10 +9,11 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.structures import SegDataSample
 from torch import Tensor
 
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.ops.resizing import Resize, Resized
 from mmseg_hyp.tasks.segmentation.models.embedding_norms import latest_norms
 from mmseg_hyp.tasks.segmentation.models.hssn_segmentor import add_hssn_decoding
-from mmseg_hyp.tasks.segmentation.models.stock_heads import last_head
+from mmseg_hyp.tasks.segmentation.models.stock_heads import last_head, require_classifier
 
 
 def head_logits(segmentor: EncoderDecoder, inputs: Tensor, metas: list[dict[str, Any]]) -> Tensor:
@@ -64,6 +65,17 @@ def _predict(
 def is_coarse(segmentor: Any) -> bool:
     """Tell whether :func:`predict_coarsely` has changed a segmentor's predictions."""
     return getattr(segmentor.predict, 'func', None) is _predict
+
+
+def why_no_norms(segmentor: Any) -> str | None:
+    """Return why a prepared model's predictions cannot have the embeddings' norms, if so."""
+    if last_head(segmentor) is None or not is_coarse(segmentor):
+        return 'this way of predicting gives only logits'
+    try:
+        require_classifier(last_head(segmentor), 'give embeddings')
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def padding_of(sample: SegDataSample) -> tuple[int, ...]:

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmseg_hyp.errors import InputError
-from mmseg_hyp.tasks.segmentation.models.stock_heads import last_head, require_classifier
+from mmseg_hyp.tasks.segmentation.models.stock_heads import last_head
 
 
 class _NormRecorder:
@@ -20,17 +19,6 @@ class _NormRecorder:
 
     def __call__(self, classifier: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         self.latest = torch.linalg.vector_norm(inputs[0].float(), dim=1, keepdim=True)
-
-
-def why_no_norms(segmentor: Any) -> str | None:
-    """Return the reason why a model has no embedding for each pixel, or ``None`` if it has."""
-    if last_head(segmentor) is None:
-        return 'the model gives only its logits'
-    try:
-        require_classifier(last_head(segmentor), 'give embeddings')
-    except InputError as error:
-        return str(error)
-    return None
 
 
 def record_norms(segmentor: Any) -> None:

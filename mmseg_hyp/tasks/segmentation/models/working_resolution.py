@@ -21,6 +21,7 @@ from mmseg_hyp.tasks.segmentation.models.coarse import (
     padding_of,
     set_coarse_logits,
 )
+from mmseg_hyp.tasks.segmentation.models.embedding_norms import latest_norms
 from mmseg_hyp.tasks.segmentation.models.stock_heads import last_head
 from mmseg_hyp.tasks.segmentation.resolution import WorkingResolution, resolution_of
 
@@ -71,15 +72,20 @@ def _predict_in_tiles(
     segmentor: Any, image: Bands, sample: SegDataSample, resolution: WorkingResolution
 ) -> SegDataSample:
     down, across = resolution.tilings(image.shape[1:])
-    store, step = _run_tiles(segmentor, image, down, across)
+    stores, step = _run_tiles(segmentor, image, down, across)
     stays_coarse = is_coarse(segmentor) and not sample.get('flip')
     size = sample.ori_shape[:2] if stays_coarse else image.shape[1:]
     final = Resize(tuple(size), step.align_corners)
-    logits = Stitched(store.maps, (step,), store=store, down=down, across=across, final=final)
+    logits, *norms = (
+        Stitched(store.maps, (step,), store=store, down=down, across=across, final=final)
+        for store in stores
+    )
     if stays_coarse:
         set_coarse_logits(segmentor, sample, logits)
+        if norms:
+            sample.coarse_norms = norms[0]
         return sample
-    whole = store.maps.new_empty(logits.shape)
+    whole = logits.coarse.new_empty(logits.shape)
     for rows, chunk in logits.chunks():
         whole[:, rows] = chunk
     return segmentor.postprocess_result(whole[None], [sample])[0]
@@ -87,23 +93,24 @@ def _predict_in_tiles(
 
 def _run_tiles(
     segmentor: Any, image: Bands, down: Tiling, across: Tiling
-) -> tuple[TileStore, Resize]:
-    """Return the logits of every tile, and the resize that brings them to a tile's size."""
+) -> tuple[list[TileStore], Resize]:
+    """Return the tiles' logits and any recorded norms, and the resize to a tile's size."""
     windows = [(rows, columns) for rows in down.windows for columns in across.windows]
     pixels = down.windows[0].stop * across.windows[0].stop
     batch_size = chunk_length(_VALUES_PER_PIXEL * pixels, segmentor.data_preprocessor.device)
-    store = None
+    stores: list[TileStore] = []
     with tqdm(desc='Tiles', total=len(windows), unit='tile', delay=2, leave=False) as progress:
         for batch in slices(len(windows), batch_size):
             tiles = [image[:, rows, columns] for rows, columns in windows[batch]]
             logits, step = _tile_logits(segmentor, tiles)
-            shape = (len(down.windows), len(across.windows), *logits.shape[1:])
-            store = store or TileStore(shape, logits.device)
-            store.maps.flatten(0, 1)[batch] = logits
-            store.release()
+            maps = [part for part in (logits, latest_norms(segmentor)) if part is not None]
+            grid = (len(down.windows), len(across.windows))
+            stores = stores or [TileStore((*grid, *part.shape[1:]), part.device) for part in maps]
+            for store, part in zip(stores, maps, strict=True):
+                store.maps.flatten(0, 1)[batch] = part
+                store.release()
             progress.update(len(tiles))
-    assert store is not None
-    return store, step
+    return stores, step
 
 
 def _tile_logits(segmentor: Any, tiles: list[Tensor]) -> tuple[Tensor, Resize]:
