@@ -8,6 +8,7 @@ from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIMIZERS
 
 from mmseg_hyp.engine.amp import CpuAmpOptimWrapper
 from mmseg_hyp.engine.stock_types import stock_type_name
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.models.optimizers import with_gyroplane_optimizers
 
 #: Other optimisers may keep state in their parameter groups, which merging would lose.
@@ -22,9 +23,11 @@ class RiemannianOptimWrapperConstructor:
     ``AmpOptimWrapper`` is replaced by :class:`CpuAmpOptimWrapper`.
 
     Args:
-        optim_wrapper_cfg: The config's ``optim_wrapper``, which may have three more keys.
+        optim_wrapper_cfg: The config's ``optim_wrapper``, which may have four more keys.
             ``base_constructor`` names the constructor of the main optimiser, by default MMEngine's.
             For ``offsets`` and ``normals``, see :func:`with_gyroplane_optimizers`.
+            With ``layer_decay``, each stage of a ``TransformersBackbone`` learns at this fraction
+            of the next stage's rate.
         paramwise_cfg: Passed on to the base constructor.
     """
 
@@ -34,6 +37,11 @@ class RiemannianOptimWrapperConstructor:
         self.normals = settings.pop('normals', None)
         if isinstance(self.normals, dict) and isinstance(name := self.normals.get('type'), str):
             self.normals = {**self.normals, 'type': OPTIMIZERS.get(name) or name}
+        self.layer_decay = settings.pop('layer_decay', 1)
+        if not (isinstance(self.layer_decay, int | float) and 0 < self.layer_decay <= 1):
+            raise InputError(f'layer_decay must be above 0 and at most 1, got {self.layer_decay!r}')
+        if self.layer_decay < 1 and not paramwise_cfg:  # Any setting gives each parameter a group.
+            paramwise_cfg = {'custom_keys': {}}
         base = settings.pop('base_constructor', 'DefaultOptimWrapperConstructor')
         if stock_type_name(settings.get('type')) == 'AmpOptimWrapper' and get_device() == 'cpu':
             settings['type'] = CpuAmpOptimWrapper.__name__
@@ -46,10 +54,23 @@ class RiemannianOptimWrapperConstructor:
         main = getattr(wrapper, 'optimizer', None)
         if main is None:  # The base constructor built several wrappers.
             return wrapper
+        if self.layer_decay < 1:
+            _decay_rates(main, model, self.layer_decay)
         if type(main) in _MERGEABLE_OPTIMIZERS and len(main.param_groups) > 1:
             _merge_groups_during_steps(main)
         wrapper.optimizer = with_gyroplane_optimizers(main, model, self.offsets, self.normals)
         return wrapper
+
+
+def _decay_rates(optimizer: torch.optim.Optimizer, model: torch.nn.Module, decay: float) -> None:
+    """Lower the rates of a backbone's earlier stages. Each parameter has a group of its own."""
+    backbone = next((each for each in model.modules() if hasattr(each, 'stages_of_parameters')), None)
+    if backbone is None:
+        raise InputError('optim_wrapper.layer_decay needs a TransformersBackbone')
+    stages = backbone.stages_of_parameters()
+    for group in optimizer.param_groups:
+        if (stage := stages.get(group['params'][0])) is not None:
+            group['lr'] *= decay ** max(backbone.out_indices[-1] - stage, 0)
 
 
 def _merge_groups_during_steps(optimizer: torch.optim.Optimizer) -> None:

@@ -58,5 +58,5 @@ def model_of(config: Mapping[str, Any]) -> Any:
 def forget_pretrained(part: MutableMapping[str, Any]) -> None:
     """Keep one part of a model from fetching the weights that its ``pretrained`` names."""
     part.pop('pretrained', None)
-    if part.get('type') == 'TIMMBackbone':  # It fetches them by default.
+    if part.get('type') in ('TIMMBackbone', 'TransformersBackbone'):  # They fetch by default.
         part['pretrained'] = False
