@@ -64,7 +64,9 @@ class RiemannianOptimWrapperConstructor:
 
 def _decay_rates(optimizer: torch.optim.Optimizer, model: torch.nn.Module, decay: float) -> None:
     """Lower the rates of a backbone's earlier stages. Each parameter has a group of its own."""
-    backbone = next((each for each in model.modules() if hasattr(each, 'stages_of_parameters')), None)
+    backbone = next(
+        (each for each in model.modules() if hasattr(each, 'stages_of_parameters')), None
+    )
     if backbone is None:
         raise InputError('optim_wrapper.layer_decay needs a TransformersBackbone')
     stages = backbone.stages_of_parameters()

@@ -28,7 +28,7 @@ class TransformersBackbone(BaseModule):
     Args:
         name: The model's name on the Hub, or its folder.
         out_indices: The stages whose features are returned. The stem is stage 0, and each layer of
-            a plain vision transformer is a stage. The default is four, evenly spaced.
+            a plain vision transformer is a stage. The default is the last four.
         frozen_stages: The stem and this many stages are not trained; -1 trains the stem too.
             With ``'all'``, nothing is trained.
         input_scale: Images are enlarged by this factor, which gives finer features at more cost.
@@ -81,8 +81,7 @@ class TransformersBackbone(BaseModule):
 
     def _chosen_stages(self, out_indices: Sequence[int] | None) -> list[int]:
         if out_indices is None:
-            steps = range(1, _DEFAULT_OUTPUTS + 1)
-            return sorted({max(self.num_stages * step // _DEFAULT_OUTPUTS, 1) for step in steps})
+            return list(range(1, self.num_stages + 1))[-_DEFAULT_OUTPUTS:]
         stages = list(out_indices)
         if not stages or stages != sorted({*stages} & {*range(self.num_stages + 1)}):
             raise InputError(
@@ -93,7 +92,9 @@ class TransformersBackbone(BaseModule):
 
     def _stage_modules(self) -> nn.ModuleList:
         lists = (module for module in self.model.modules() if isinstance(module, nn.ModuleList))
-        return next((modules for modules in lists if len(modules) == self.num_stages), nn.ModuleList())
+        return next(
+            (modules for modules in lists if len(modules) == self.num_stages), nn.ModuleList()
+        )
 
     def stages_of_parameters(self) -> dict[nn.Parameter, int]:
         """Return each parameter's stage. The norms of the outputs belong to the last one read."""
@@ -116,12 +117,22 @@ class TransformersBackbone(BaseModule):
                 f"frozen_stages must be 'all' or a number from -1 to {self.num_stages}, got "
                 f'{frozen_stages!r}'
             )
-        self._last_frozen = last_frozen
-        stages = self.stages_of_parameters()
-        for name, parameter in self.model.named_parameters():
-            # Distributed training fails on a parameter that gets no gradient.
-            is_used = stages[parameter] <= self.out_indices[-1] and 'mask_token' not in name
-            parameter.requires_grad_(is_used and stages[parameter] > last_frozen)
+        for parameter, stage in self.stages_of_parameters().items():
+            parameter.requires_grad_(last_frozen < stage <= self.out_indices[-1])
+        if self.is_frozen or not torch.is_grad_enabled():
+            return
+        # Distributed training fails on a parameter that gets no gradient, such as a mask token.
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        total = sum(each.sum() for each in self.eval().feature_maps(self.blank_image()))
+        assert isinstance(total, Tensor)
+        gradients = torch.autograd.grad(total, trained, allow_unused=True)
+        for parameter, gradient in zip(trained, gradients, strict=True):
+            parameter.requires_grad_(gradient is not None)
+
+    def blank_image(self) -> Tensor:
+        """Return a batch of one small image, with which to try the model."""
+        side = round(4 * self.stride / self.input_scale)
+        return next(self.parameters()).new_zeros(1, self.in_channels, side, side)
 
     @property
     def is_frozen(self) -> bool:

@@ -105,7 +105,9 @@ def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except FileNotFoundError:
-        raise InputError(f'{path.parent} is not a transformers model: it lacks {path.name}') from None
+        raise InputError(
+            f'{path.parent} is not a transformers model: it lacks {path.name}'
+        ) from None
     except (ValueError, TypeError) as error:
         raise InputError(f'{path} is not a valid config: {error}') from None
 

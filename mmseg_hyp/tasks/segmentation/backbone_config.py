@@ -1,6 +1,6 @@
 """Completing the config of a model on a ``TransformersBackbone``, from the backbone's own files."""
 
-from collections.abc import MutableMapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from mmseg_hyp.engine.transformers_files import normalisation_of, read_architect
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.utils.settings import nested_dicts, type_name
 
+_FIXED_BY_TRAINING = ('architecture', 'input_scale', 'name', 'out_indices')
 _Settings = MutableMapping[str, Any]
 
 
@@ -20,16 +21,20 @@ def backbone_in(model: Any) -> _Settings | None:
     return next((part for part in nested_dicts(model) if type_name(part.get('type')) == name), None)
 
 
-def use_architecture(config: Config, trained_architecture: str | None) -> None:
+def use_architecture(config: Config, trained: Mapping[str, Any] | None) -> None:
     """Write the backbone's architecture and normalisation into the config.
 
-    They come from the checkpoint if there is one, so that nothing is downloaded.
+    They come from the settings of the ``trained`` backbone if there is one, so that nothing is
+    downloaded. So do the settings that a head's weights depend on without showing it.
     """
     backbone = backbone_in(config.model)
     if backbone is None:
         return
-    if trained_architecture:
-        backbone.update(architecture=trained_architecture, pretrained=False)
+    if trained and trained.get('architecture'):
+        for key in _FIXED_BY_TRAINING:
+            backbone.pop(key, None)
+        backbone.update({key: trained[key] for key in _FIXED_BY_TRAINING if key in trained})
+
     elif backbone.get('name'):  # A saved config may have the architecture of another name.
         backbone['architecture'] = read_architecture(str(backbone['name']))
     if not backbone.get('architecture'):
@@ -40,7 +45,7 @@ def use_architecture(config: Config, trained_architecture: str | None) -> None:
 
 
 def fill_in_channels(config: Config) -> None:
-    """Give each head whose ``in_channels`` is ``None`` the channels of the outputs that it reads."""
+    """Give each head whose ``in_channels`` is ``None`` the channels of the maps that it reads."""
     backbone = backbone_in(config.model)
     heads = [part for part in nested_dicts(config.model) if part.get('in_channels', 0) is None]
     if not (backbone and heads):

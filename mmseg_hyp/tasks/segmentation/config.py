@@ -10,6 +10,11 @@ from mmengine import Config
 from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource
+from mmseg_hyp.tasks.segmentation.backbone_config import (
+    backbone_in,
+    fill_in_channels,
+    use_architecture,
+)
 from mmseg_hyp.tasks.segmentation.data_facts import DataFacts
 from mmseg_hyp.tasks.segmentation.datasets.base import StreetScenes
 from mmseg_hyp.tasks.segmentation.datasets.loading import step_name
@@ -19,6 +24,7 @@ from mmseg_hyp.tasks.segmentation.models.parts import select_model_parts
 from mmseg_hyp.tasks.segmentation.pipelines import use_own_reader
 from mmseg_hyp.tasks.segmentation.resolution import KEY as RESOLUTION_KEY
 from mmseg_hyp.tasks.segmentation.resolution import parse_request, record_resolution
+from mmseg_hyp.tasks.segmentation.training_length import fill_in_length
 from mmseg_hyp.tasks.segmentation.unknown_classes import name_unknown
 from mmseg_hyp.utils.settings import dataset_name, datasets_in, datasets_of, nested_dicts
 
@@ -105,7 +111,11 @@ def _implied_hierarchy(config: Config) -> str | None:
 def apply_facts(config: Config, facts: DataFacts) -> None:
     """Fill in what the config leaves to the data, and fit it to the images."""
     _fill_in_blanks(config, facts)
+    use_architecture(config, facts.backbone)
     _use_image_format(config, facts.image_format)
+    fill_in_channels(config)
+    if facts.training_tiles:
+        fill_in_length(config, facts.training_tiles)
     record_resolution(config.model, facts.working.resolution)
     use_in_config(config, facts.working.resolution, facts.working.resizes_training_images)
     if facts.has_mixed_sizes:  # A segmentor stacks the images of a batch.
@@ -126,7 +136,7 @@ def _blanks(config: Config) -> list[tuple[_Settings, str]]:
 
 
 def has_blanks(config: Config) -> bool:
-    return bool(_blanks(config))
+    return bool(_blanks(config) or backbone_in(config.model))
 
 
 def _fill_in_blanks(config: Config, facts: DataFacts) -> None:

@@ -16,6 +16,7 @@ from mmseg_hyp.engine.datasets import members
 from mmseg_hyp.hierarchy import Hierarchy, HierarchySource, name_key
 from mmseg_hyp.task import DataUse
 from mmseg_hyp.tasks.segmentation import checks, pipelines
+from mmseg_hyp.tasks.segmentation.backbone_config import backbone_in
 from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
 from mmseg_hyp.tasks.segmentation.datasets.merged import use_merged_datasets
 from mmseg_hyp.tasks.segmentation.datasets.working_size import use_in_dataset
@@ -41,6 +42,8 @@ class DataFacts:
         record: The own folder that the model is or was trained on.
         other_records: The further own folders of a training.
         working: The working resolution.
+        training_tiles: The number of training images, each tile of a large one counting as one.
+        backbone: The settings of the ``TransformersBackbone`` of the model that is scored or resumed.
     """
 
     classes: list[str]
@@ -52,6 +55,8 @@ class DataFacts:
     record: TrainingRecord | None
     other_records: Sequence[TrainingRecord] = ()
     working: ResolutionChoice = field(default_factory=ResolutionChoice)
+    training_tiles: int = 0
+    backbone: Mapping[str, Any] | None = None
 
 
 def dataset_settings(datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, Any]:
@@ -114,7 +119,21 @@ def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: Da
         record=record,
         other_records=[other.training_record() for other in other_folders],
         working=working,
+        training_tiles=_count_tiles(datasets['train'], training, working) if training else 0,
+        backbone=None if use.is_new_model else _trained_backbone(use.checkpoint),
     )
+
+
+def _count_tiles(dataset: Any, findings: Findings, working: ResolutionChoice) -> int:
+    if not (working.resolution and findings.sizes):
+        return len(dataset)
+    tiles_of = working.resolution.tiles_of
+    return sum(tiles_of(shape)[0] * count for shape, count in findings.sizes.items())
+
+
+def _trained_backbone(checkpoint: Checkpoint | None) -> Mapping[str, Any] | None:
+    spec = ModelSpec.stored_in(checkpoint or {})
+    return backbone_in(spec.model) if spec else None
 
 
 def _is_scored(name: str, use: DataUse) -> bool:

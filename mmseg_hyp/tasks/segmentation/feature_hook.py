@@ -19,7 +19,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.tasks.segmentation.resolution import resolution_of
 
 #: The steps that turn an image into one input, or into a few. Names may continue after these.
-_REPEATABLE_STEPS = ('Load', 'load_', 'ToWorkingResolution', 'Pack')
+_REPEATABLE_STEPS = ('Load', 'load_label', 'size_image', 'ToWorkingResolution', 'Pack')
 #: The number of a dataset's images from whose sizes its need of disk is estimated.
 _SAMPLED_IMAGES = 8
 
@@ -68,7 +68,8 @@ class FeatureCacheHook(Hook):
     def after_train(self, runner: Runner) -> None:
         if self.cache:
             runner.logger.info(
-                f'Features were computed {self.cache.misses} times, and reused {self.cache.hits} times'
+                f'Features were computed {self.cache.misses} times, and reused '
+                f'{self.cache.hits} times'
             )
 
     def before_test(self, runner: Runner) -> None:
@@ -109,7 +110,6 @@ def _pixels_seen(dataset: Any, model: Any, draws: float) -> float:
 
 @torch.no_grad()
 def _bytes_per_pixel(backbone: TransformersBackbone) -> float:
-    side = round(4 * backbone.stride / backbone.input_scale)
-    image = next(backbone.parameters()).new_zeros(1, backbone.in_channels, side, side)
+    image = backbone.blank_image()
     values = sum(each.numel() for each in backbone.feature_maps(image))
-    return values * BYTES_PER_VALUE / side**2
+    return values * BYTES_PER_VALUE / image[0, 0].numel()

@@ -71,6 +71,11 @@ class WorkingResolution:
         """Return the tiles along the height and the width of an image at its working size."""
         return Tiling(size[0], self.tile), Tiling(size[1], self.tile)
 
+    def tiles_of(self, shape: tuple[int, ...]) -> tuple[int, tuple[int, int]]:
+        """Return the number of tiles of an image (H, W, ...), and their height and width."""
+        down, across = (side.windows for side in self.tilings(self.size_of(shape)))
+        return len(down) * len(across), (down[0].stop, across[0].stop)
+
     def to_settings(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 

@@ -23,6 +23,7 @@ from mmseg_hyp.reporting.report_pictures import PictureFolder
 from mmseg_hyp.task import DataUse, Entry, OnnxModel, Score, Task, register_task
 from mmseg_hyp.tasks.segmentation import calibration, data_facts, graph, graph_check, report
 from mmseg_hyp.tasks.segmentation import config as segmentation_config
+from mmseg_hyp.tasks.segmentation.backbone_config import forget_source
 from mmseg_hyp.tasks.segmentation.data_facts import DataFacts
 from mmseg_hyp.tasks.segmentation.datasets.corrupted import corrupted
 from mmseg_hyp.tasks.segmentation.datasets.folder import Folder
@@ -165,6 +166,7 @@ class SegmentationTask(Task):
         return dataclasses.replace(spec, model=model)
 
     def restore_settings(self, model: Config, spec: ModelSpec) -> None:
+        forget_source(model)
         for head in segmentation_config.hssn_heads(model):
             head.update(hierarchy=spec.hierarchy, classes=spec.hierarchy.classes)
 

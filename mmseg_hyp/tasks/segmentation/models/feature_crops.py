@@ -25,7 +25,9 @@ class _Span(NamedTuple):
 
     def within(self, side: int) -> slice:
         """Return the same part of a side of another length."""
-        first, last = (round(cell * side / self.cells) for cell in (self.start, self.start + self.length))
+        first, last = (
+            round(cell * side / self.cells) for cell in (self.start, self.start + self.length)
+        )
         return slice(first, max(last, first + 1))
 
 
@@ -77,7 +79,9 @@ class FeatureCropSegmentor(EncoderDecoder):
             classes = classes[classes != self.decode_head.ignore_index]
         windows = []
         for label in np.random.choice(classes, self.train_cfg['crops_per_image']):
-            pixel = np.unravel_index(np.random.choice(np.flatnonzero(values == label)), values.shape)
+            pixel = np.unravel_index(
+                np.random.choice(np.flatnonzero(values == label)), values.shape
+            )
             starts = np.array(pixel) * grid // values.shape - np.random.randint(lengths)
             rows, columns = map(_Span, starts.clip(0, grid - lengths), lengths, grid)
             windows.append((rows, columns))
@@ -90,7 +94,7 @@ def _crop(maps: Sequence[Tensor], rows: _Span, columns: _Span) -> list[Tensor]:
 
 
 def _stack(crops: Sequence[Tensor]) -> Tensor:
-    """Join crops in channels-last. Those of pixels can differ a little, and take the first's size."""
+    """Join crops in channels-last. Any that differ by rounding take the first's size."""
     size = crops[0].shape[2:]
     fitted = [
         crop
