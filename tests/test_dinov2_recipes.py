@@ -62,7 +62,7 @@ def test_the_checkpoint_alone_tests_predicts_and_exports(data, tmp_path, without
 
     flags = ['--domains', f'folder:val={data / "fruit"}', *options(**NARROW)]
     assert command('test', config, tmp_path, *flags) == 0
-    accuracy = results_in(tmp_path)['domains']['folder']['metrics']['L0/aAcc']
+    accuracy = results_in(tmp_path)['domains']['folder:val']['metrics']['L0/aAcc']
     validated = json.loads(
         min(tmp_path.glob('*/vis_data/scalars.json')).read_text().splitlines()[-1]
     )
