@@ -28,6 +28,7 @@ nav:
       - Use labels at any level: group-labels.md
       - Find unknown objects: unknown-objects.md
       - Use the street-scene datasets: data.md
+      - Choose a backbone: backbones.md
       - Choose a head and a hierarchy: models.md
       - Train a model: training.md
       - Evaluate a model: evaluation.md

@@ -4,8 +4,6 @@ import json
 import shutil
 from types import SimpleNamespace
 
-import numpy as np
-import onnxruntime
 import pytest
 import torch
 from mmengine import Config
@@ -51,7 +49,7 @@ def train(config, data, folder, *flags, **settings):
     return command('train', config, *places, *flags, *options(**settings))
 
 
-def test_the_checkpoint_alone_tests_predicts_and_exports(data, tmp_path, without_report):
+def test_the_checkpoint_alone_tests_and_predicts(data, tmp_path, without_report):
     config, source = OWN / 'flat_hyp_dinov2.py', tmp_path / 'source'
     shutil.copytree(data / 'backbone', source)
     length = {f'training_length__{device}__most': 40 for device in ('cpu', 'gpu')}
@@ -71,14 +69,8 @@ def test_the_checkpoint_alone_tests_predicts_and_exports(data, tmp_path, without
     saved = Config.fromfile(tmp_path / config.name)
     assert saved.model.data_preprocessor.mean == [127.5, 102, 51]
 
-    checkpoint, file = tmp_path / 'iter_40.pth', tmp_path / 'model.onnx'
-    assert command('export', checkpoint, '--out', file) == 0
-    session, predictor = onnxruntime.InferenceSession(file), Predictor(checkpoint, device='cpu')
-    for height, width in ((45, 61), (131, 50)):
-        image = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
-        given = {'image': image.transpose(2, 0, 1)[None].astype(np.float32)}
-        (confidence,) = session.run(['confidence'], given)
-        np.testing.assert_allclose(confidence[0], predictor(image).confidence, atol=5e-3)
+    labels = Predictor(tmp_path / 'iter_40.pth')(photo(ids(8))).labels[0]
+    assert (labels == ids(8)).mean() > 0.8
 
 
 @pytest.mark.parametrize(

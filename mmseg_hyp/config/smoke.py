@@ -1,4 +1,4 @@
-"""A smoke run: a check of a config and its data that takes seconds, and downloads nothing."""
+"""A smoke run: a check of a config and its data that takes seconds, and downloads no weights."""
 
 from mmengine import Config
 
@@ -28,7 +28,7 @@ def shrink(config: Config) -> None:
     for part in nested_dicts([config.model, config.get('data_preprocessor')]):
         if part.get('type') == 'SegDataPreProcessor' and part.get('size'):
             part['size'] = _CROP
-        forget_pretrained(part)  # Nothing is downloaded.
+        forget_pretrained(part)
         if any(start.get('type') == 'Pretrained' for start in nested_dicts(part.get('init_cfg'))):
             del part['init_cfg']
     if '://' in (config.get('load_from') or ''):

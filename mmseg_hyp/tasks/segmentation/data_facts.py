@@ -43,7 +43,7 @@ class DataFacts:
         other_records: The further own folders of a training.
         working: The working resolution.
         training_tiles: The number of training images, each tile of a large one counting as one.
-        backbone: The settings of the ``TransformersBackbone`` of the model that is scored or resumed.
+        backbone: The settings of a scored or resumed model's ``TransformersBackbone``.
     """
 
     classes: list[str]
