@@ -17,6 +17,8 @@ import numpy as np
 MOST_BLOCKS = 64
 #: A video is cut into runs of at least this many frames, and a shorter one stays whole.
 RUN_LENGTH = 20
+#: A long video is cut into longer runs, which depend less on each other, and not into more.
+MOST_RUNS = 12
 #: The last number in a name that no letter follows, as one follows the 8 of ``leftImg8bit``.
 _FRAME_NUMBER = re.compile(r'(.*)(?<!\d)(\d+)(?![\dA-Za-z])(.*)')
 _VIDEO_WORD = re.compile(r'frame|video|clip|seq|mp4', re.IGNORECASE)
@@ -66,7 +68,7 @@ class Blocks:
         runs, videos = [], 0
         for _, frames in itertools.groupby(ordered, lambda path: sequences.get(path, path)):
             length = len(list(frames))
-            count = max(length // RUN_LENGTH, 1)
+            count = min(max(length // RUN_LENGTH, 1), MOST_RUNS)
             runs += [length // count + (run < length % count) for run in range(count)]
             videos += length > 1
         blocks = np.arange(len(runs))

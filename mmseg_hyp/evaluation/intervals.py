@@ -21,6 +21,9 @@ FEWEST_BLOCKS = 8
 FEWEST_IMAGES = 20
 #: The counts of this many resamples are held at a time.
 _CHUNK = 25
+#: The bias of a sum of absolute gaps, such as ECE, is largest if the true gaps are 0. A resample
+#: then has sqrt(2) times the noise of the images, so resamples show only sqrt(2) - 1 of that bias.
+_BIAS_FACTOR = 1 / (math.sqrt(2) - 1)
 
 Interval = tuple[float, float]
 
@@ -31,14 +34,6 @@ class Variance:
 
     value: float
     degrees: float
-
-    @classmethod
-    def of_resamples(cls, deviations: np.ndarray, blocks: float) -> 'Variance':
-        """Estimate the variance from the deviations (R,) of the resamples' scores from the score.
-
-        They are not centred, so that the bias of a score such as ECE widens its interval.
-        """
-        return cls(float(np.square(deviations).mean()) * blocks / (blocks - 1), blocks - 1)
 
 
 def margin(variances: Iterable[Variance]) -> float:
@@ -58,6 +53,22 @@ def margin(variances: Iterable[Variance]) -> float:
     total = sum(part.value for part in parts)
     degrees = 1 / sum((part.value / total) ** 2 / part.degrees for part in parts)
     return float(stdtrit(degrees, 0.975)) * math.sqrt(total)
+
+
+def interval_around(
+    value: float, deviations: np.ndarray, blocks: float, others: Iterable[Variance] = ()
+) -> Interval:
+    """Return Student's 95% interval from the resamples' variance, extended against their bias.
+
+    Args:
+        value: A score, or a difference of two.
+        deviations: Its value (R,) in each resample, minus ``value``.
+        blocks: The effective number of blocks.
+        others: Its variance from sources other than the images.
+    """
+    over_images = Variance(float(deviations.var()) * blocks / (blocks - 1), blocks - 1)
+    half_width, bias = margin([over_images, *others]), _BIAS_FACTOR * float(deviations.mean())
+    return value - half_width - max(bias, 0), value + half_width - min(bias, 0)
 
 
 def effective_blocks(sizes: np.ndarray) -> float:
@@ -135,10 +146,6 @@ class Bootstrap:
         finite = {key: values for key, values in deviations.items() if np.isfinite(values).all()}
         return cls(finite, effective_blocks(sizes))
 
-    def variance(self, key: str) -> Variance:
-        """Return the variance of a score over sets of images."""
-        return Variance.of_resamples(self.deviations[key], self.blocks)
-
     def interval(self, key: str, score: float, *others: Variance) -> Interval:
         """Return the interval around a score. It passes 0 or 100 only if a resample does.
 
@@ -147,8 +154,7 @@ class Bootstrap:
             score: Its value.
             *others: Its variance from sources other than the images.
         """
-        half_width = margin([self.variance(key), *others])
-        low, high = score - half_width, score + half_width
+        low, high = interval_around(score, self.deviations[key], self.blocks, others)
         # The rounding of a deviation must not take a resample past a limit that it reaches.
         values = (score + self.deviations[key]).round(4)
         if min(score, values.min()) >= 0:

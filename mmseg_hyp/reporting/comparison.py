@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mmseg_hyp.evaluation.intervals import Variance, margin
+from mmseg_hyp.evaluation.intervals import interval_around
 from mmseg_hyp.reporting.results import Run, declared_scores, differences, domain_names
 from mmseg_hyp.reporting.seeds import seed_variances
 from mmseg_hyp.utils.files import csv_text
@@ -26,11 +26,13 @@ def paired_difference(first: Run, second: Run, domain: str, key: str) -> Differe
     one, other = first.bootstraps[domain], second.bootstraps[domain]
     if key not in one.deviations or key not in other.deviations:
         return None
-    variances = [Variance.of_resamples(one.deviations[key] - other.deviations[key], one.blocks)]
     entries = first.domains[domain], second.domains[domain]
-    variances += seed_variances(*entries, key)
-    value, half_width = entries[0]['metrics'][key] - entries[1]['metrics'][key], margin(variances)
-    return Difference(value, value - half_width, value + half_width)
+    value = entries[0]['metrics'][key] - entries[1]['metrics'][key]
+    deviations, of_seeds = (
+        one.deviations[key] - other.deviations[key],
+        seed_variances(*entries, key),
+    )
+    return Difference(value, *interval_around(value, deviations, one.blocks, of_seeds))
 
 
 def leader(runs: Sequence[Run], domain: str, key: str, network: str | None = None) -> Run | None:
