@@ -32,6 +32,7 @@ nav:
       - Choose a head and a hierarchy: models.md
       - Train a model: training.md
       - Evaluate a model: evaluation.md
+      - Compare runs, with intervals: intervals.md
       - Calibrate, predict and export: deployment.md
       - Use any model in plain PyTorch: pytorch.md
   - Regression:

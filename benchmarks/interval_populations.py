@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from mmengine.dataset import pseudo_collate
+from mmengine.registry import init_default_scope
 from scipy import signal
 from torch import Tensor
 
@@ -92,6 +93,7 @@ class Population:
 
 def camvid(checkpoint: str, root: str) -> Population:
     """Run a model on CamVid's test split. It is short, so a test video joins clips of 20 frames."""
+    init_default_scope('mmseg')
     predictor, dataset = Predictor(checkpoint), CamVid(root, pipeline=_PIPELINE)
     samples = (
         predictor.predict_batch(pseudo_collate([item]))[0]

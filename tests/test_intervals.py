@@ -85,6 +85,18 @@ def test_intervals_cover_the_mean_of_videos_only_if_frames_stay_together():
     assert coverage('IMG_{2}.png') < 0.7
 
 
+def test_intervals_cover_a_sum_of_gaps_that_are_truly_zero():
+    def score(total):
+        return {'gaps': np.abs(total).sum()}
+
+    for seed in range(5):
+        gaps = np.random.default_rng(seed).normal(size=(30, 100))
+        found = Bootstrap.of(gaps, np.ones(30), score)
+        (low, high), estimate = found.intervals(score(gaps.sum(0)))['gaps'], score(gaps.sum(0))
+        assert low == 0
+        assert high < 1.3 * estimate['gaps']
+
+
 @pytest.mark.parametrize(
     ('name', 'sizes'),
     [
@@ -104,6 +116,10 @@ def test_names_tell_videos_from_photos(name, sizes):
     )
     assert [blocks.block_of[path] for path in paths] == sorted(blocks.block_of.values())
     assert Blocks.of(random.sample(paths, 90)) == blocks
+
+
+def test_a_long_video_gets_longer_runs():
+    assert Blocks.of([f'frame{n}.png' for n in range(600)]).sizes.tolist() == [50] * 12
 
 
 def test_camvids_frames_are_resampled_in_runs():
@@ -216,6 +232,15 @@ def test_plain_scores_keep_a_block_together(device):
         once.update(logits, labels, ['a'] * 20)
     with pytest.raises(InputError, match='intervals=True'):
         HierarchyScores(TREE).intervals()
+
+
+def test_finding_unknown_objects_has_intervals_too():
+    logits, labels = segmentation_batch(20)
+    labels[:, 0] = 9
+    scores = HierarchyScores(TREE, unknown_index=9, intervals=True)
+    scores.update(logits, labels)
+    low, high = scores.intervals()['entropy/AUROC_unknown']
+    assert low < scores.compute()['entropy/AUROC_unknown'] < high
 
 
 def test_a_resample_of_horizons_scores_as_its_images_do():
