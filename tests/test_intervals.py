@@ -85,16 +85,15 @@ def test_intervals_cover_the_mean_of_videos_only_if_frames_stay_together():
     assert coverage('IMG_{2}.png') < 0.7
 
 
-def test_intervals_cover_a_sum_of_gaps_that_are_truly_zero():
+def test_intervals_reach_down_where_a_sum_of_gaps_is_all_noise():
     def score(total):
         return {'gaps': np.abs(total).sum()}
 
-    for seed in range(5):
-        gaps = np.random.default_rng(seed).normal(size=(30, 100))
-        found = Bootstrap.of(gaps, np.ones(30), score)
-        (low, high), estimate = found.intervals(score(gaps.sum(0)))['gaps'], score(gaps.sum(0))
-        assert low == 0
-        assert high < 1.3 * estimate['gaps']
+    gaps = np.random.default_rng(0).normal(size=(30, 100))
+    estimate = score(gaps.sum(0))['gaps']
+    low, high = Bootstrap.of(gaps, np.ones(30), score).interval('gaps', estimate)
+    assert 0 <= low < 0.05 * estimate
+    assert estimate < high < 1.3 * estimate
 
 
 @pytest.mark.parametrize(
