@@ -3,11 +3,10 @@
     python -m benchmarks.large_images --megapixels 25 100
 
 The network has random weights and 19 classes on two levels. It is narrow, unless ``--resnet`` is
-given. The memory is that of the command together with its data loader's worker.
+given. Above 24 megapixels, each command is one process, whose peak resident memory is printed.
 """
 
 import argparse
-import contextlib
 import math
 import os
 import re
@@ -93,25 +92,18 @@ def arguments_of(case: str, folder: Path, resolution: str) -> list[object]:
     return ['-m', 'mmseg_hyp', *flags, folder / 'out', '--resolution', resolution]
 
 
-def _bytes(pid: object, file: str, field: str) -> int:
-    found = re.search(rf'^{field}:\s*(\d+) kB', Path(f'/proc/{pid}/{file}').read_text(), re.M)
-    return 1024 * int(found[1]) if found else 0
-
-
 def measure(arguments: list[object]) -> tuple[float, int]:
-    """Return a command's processor seconds, and the most bytes that its processes held."""
+    """Return a command's processor seconds, and the most bytes that it held."""
     before, peak = os.times(), 0
-    environment = {**os.environ, 'CUDA_VISIBLE_DEVICES': ''}
+    environment = {**os.environ, 'CUDA_VISIBLE_DEVICES': '', 'TQDM_DISABLE': '1'}
     command = [sys.executable, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as process:
         while process.poll() is None:
-            with contextlib.suppress(OSError):  # A process may end while it is read.
-                peak = max(peak, _bytes(process.pid, 'status', 'VmHWM'))
-                children = Path(f'/proc/{process.pid}/task/{process.pid}/children').read_text()
-                if children:
-                    family = (process.pid, *children.split())
-                    peak = max(peak, sum(_bytes(pid, 'smaps_rollup', 'Pss') for pid in family))
-            time.sleep(0.1)
+            # The kernel's own account for a child would include this process's memory.
+            status = Path(f'/proc/{process.pid}/status').read_text()
+            if found := re.search(r'VmHWM:\s*(\d+) kB', status):
+                peak = 1024 * int(found[1])
+            time.sleep(0.2)
     if process.returncode:
         raise SystemExit(f'{command} failed')
     return sum(os.times()[2:4]) - sum(before[2:4]), peak

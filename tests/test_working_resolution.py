@@ -179,9 +179,11 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize('request_', [None, 'tile:64', 'full'])
 def test_a_test_scores_what_infer_predicts(run, tmp_path, request_):
     flags = ['--resolution', request_] if request_ else []
-    # The second metric reads full-size logits.
-    both = ['--cfg-options', 'default_hooks.visualization.draw=True'] * (request_ == 'tile:64')
-    folders.score(run, tmp_path, '--data-root', run / 'wide', '--out', tmp_path, *flags, *both)
+    data = ['--data-root', run / 'wide', '--out', tmp_path]
+    arguments = [folders.CONFIG, run, '--work-dir', tmp_path, *data, *flags, *folders.NETWORK]
+    if request_ == 'tile:64':  # This hook needs the full-size logits, which take another path.
+        arguments.append('default_hooks.visualization.draw=True')
+    assert command('test', *arguments) == 0
     assert command('infer', run, run / 'wide/images/val/0.png', '--out', tmp_path, *flags) == 0
     labels = np.asarray(Image.open(tmp_path / '0_png/L0_labels.png'))
     assert len(np.unique(labels)) > 1
@@ -189,6 +191,18 @@ def test_a_test_scores_what_infer_predicts(run, tmp_path, request_):
     summary = json.loads((tmp_path / '0_png/prediction.json').read_text())
     expected = {None: 'resize:48', 'full': None}.get(request_, request_)
     assert summary.get('working_resolution') == expected
+
+
+@pytest.mark.usefixtures('without_report')
+def test_large_images_get_the_same_scores_from_labels_of_8_bits(run, tmp_path, monkeypatch):
+    def metrics():
+        return folders.score(run, tmp_path, '--data-root', run / 'wide')['folder']['metrics']
+
+    expected = metrics()
+    monkeypatch.setattr('mmseg_hyp.tasks.segmentation.data_facts._LARGE_PIXELS', 0)
+    assert metrics() == expected
+    labels = prepared(run / 'wide').datasets['val'][0]['data_samples'].gt_sem_seg.data
+    assert labels.dtype == torch.uint8
 
 
 def test_a_training_logs_and_saves_its_choice(run):

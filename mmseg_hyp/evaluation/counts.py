@@ -40,9 +40,9 @@ def count_image(
     the error comes from :meth:`Counts.read`.
     """
     coarse = logits.values.coarse
-    labels = labels.to(coarse.device, torch.long)
+    labels = labels.to(coarse.device, labels.dtype if coarse.is_cpu else torch.long)
     if coarse.is_cpu:
-        header = labels.new_zeros(HEADER)
+        header = labels.new_zeros(HEADER, dtype=torch.long)
     else:
         is_invalid = unknown_labels(labels, logits.hierarchy.sizes[0], ignore_index, groups)
         example = labels.where(is_invalid, torch.iinfo(torch.int32).min).max()

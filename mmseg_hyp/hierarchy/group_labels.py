@@ -168,7 +168,7 @@ def check_label_values(
 ) -> None:
     """Raise an error, which ends in ``advice``, for a label that has no meaning."""
     # Consecutive pixels mostly share their label, so this leaves few values to check.
-    values = labels.flatten().unique_consecutive()
+    values = labels.flatten().unique_consecutive().long()
     unknown = values[unknown_labels(values, classes, ignore_index, groups)]
     if len(unknown):
         raise unknown_label_error(int(unknown[0]), classes, ignore_index, advice)

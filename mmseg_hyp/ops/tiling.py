@@ -83,6 +83,7 @@ class TileStore:
 
     def __init__(self, shape: Sequence[int], device: torch.device) -> None:
         self._file: mmap.mmap | None = None
+        self._row = 0
         size = 4 * math.prod(shape)
         if device.type != 'cpu' or size <= _MAX_BYTES_IN_MEMORY or os.name != 'posix':
             self.maps = torch.empty(tuple(shape), device=device, dtype=torch.float32)
@@ -101,10 +102,11 @@ class TileStore:
             self._file = mmap.mmap(file.fileno(), size)
         self.maps = torch.frombuffer(self._file, dtype=torch.float32).view(tuple(shape))
 
-    def release(self) -> None:
-        """Give back the memory that holds parts of the file. The maps keep their values."""
-        if self._file is not None:
+    def move_to(self, row: int) -> None:
+        """Name the row of tiles in use. If it is another, the file's parts leave the memory."""
+        if self._file is not None and row != self._row:
             self._file.madvise(mmap.MADV_DONTNEED)
+        self._row = row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,11 +133,11 @@ class Stitched(Resized):
 
     def chunk(self, rows: slice) -> Tensor:
         sources, weights = self.final.rows(rows, self.down.length)
+        self.store.move_to(sources.start // self.down.windows[0].stop)
         with without_autocast(self.coarse.device), without_tf32():
             values = self.final.columns(self._joined(sources)[None])[0]
             if weights is not None:
                 values = weights.float().to(values.device, non_blocking=True) @ values
-        self.store.release()
         return values
 
     @functools.cached_property

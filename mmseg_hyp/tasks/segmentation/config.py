@@ -118,9 +118,11 @@ def apply_facts(config: Config, facts: DataFacts) -> None:
         fill_in_length(config, facts.training_tiles)
     record_resolution(config.model, facts.working.resolution)
     use_in_config(config, facts.working.resolution, facts.working.resizes_training_images)
+    loader = config.get('test_dataloader' if 'test_domains' in config else 'val_dataloader', {})
     if facts.has_mixed_sizes:  # A segmentor stacks the images of a batch.
-        phase = 'test' if 'test_domains' in config else 'val'
-        config[f'{phase}_dataloader']['batch_size'] = 1
+        loader['batch_size'] = 1
+    if facts.has_large_images:  # Workers would hold several more.
+        loader.update(batch_size=1, num_workers=0, persistent_workers=False, prefetch_factor=None)
     select_model_parts(config)
 
 

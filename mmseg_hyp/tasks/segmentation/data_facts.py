@@ -1,5 +1,6 @@
 """Looking up what only a segmentation dataset's files can tell."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,9 @@ from mmseg_hyp.tasks.segmentation.unknown_classes import (
 )
 from mmseg_hyp.utils.settings import datasets_in
 
+#: Larger images are scored with as few copies of them in memory as possible.
+_LARGE_PIXELS = 24_000_000
+
 
 @dataclass(frozen=True)
 class DataFacts:
@@ -44,6 +48,7 @@ class DataFacts:
         working: The working resolution.
         training_tiles: The number of training images, each tile of a large one counting as one.
         backbone: The settings of a scored or resumed model's ``TransformersBackbone``.
+        has_large_images: Whether the images to be scored would take most of the memory.
     """
 
     classes: list[str]
@@ -57,6 +62,7 @@ class DataFacts:
     working: ResolutionChoice = field(default_factory=ResolutionChoice)
     training_tiles: int = 0
     backbone: Mapping[str, Any] | None = None
+    has_large_images: bool = False
 
 
 def dataset_settings(datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, Any]:
@@ -90,12 +96,16 @@ def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: Da
     if use.is_training:
         use_in_dataset(datasets['train'], working.resolution, working.resizes_training_images)
     scored = [name for name in datasets if _is_scored(name, use)]
+    areas = [math.prod(shape) for name in scored for shape in findings[name].shapes]
+    has_large_images = bool(working.resolution) and max(areas, default=0) > _LARGE_PIXELS
     for name, dataset in datasets.items():
         if readers := pipelines.image_readers(dataset):
             checks.require_image_format(findings[name], image_format)
         for reader in readers:
             reader.image_format = image_format
         if name in scored:
+            if has_large_images:
+                pipelines.keep_labels_small(dataset)
             pipelines.require_whole_labels(dataset, findings[name], needs_labels=use.is_training)
             if use.runs_metrics:
                 evaluator = config.get('val_evaluator' if use.is_training else 'test_evaluator')
@@ -121,6 +131,7 @@ def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: Da
         working=working,
         training_tiles=_count_tiles(datasets['train'], training, working) if training else 0,
         backbone=None if use.is_new_model else _trained_backbone(use.checkpoint),
+        has_large_images=has_large_images,
     )
 
 

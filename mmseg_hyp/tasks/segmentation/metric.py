@@ -207,7 +207,7 @@ def _naming(file: str) -> Iterator[None]:
 
 def _save_prediction(sample: Mapping[str, Any], path: Path) -> None:
     """Write the label map as ``IoUMetric`` does."""
-    labels = get_prediction(sample)
+    labels = get_prediction(sample, torch.int16)
     if sample.get('reduce_zero_label'):
         labels = labels + 1
     dtype = 'uint8' if labels.max() < 256 else 'uint16'

@@ -1,8 +1,13 @@
 """Fitting segmentation pipelines to the images, and to what scoring needs."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import torch
+from mmengine.structures import PixelData
+from mmseg.datasets.transforms import PackSegInputs
 
 from mmseg_hyp.data.checking import Findings
 from mmseg_hyp.data.image_format import ImageFormat
@@ -37,6 +42,22 @@ def image_readers(dataset: Any) -> list[LoadImage]:
     pipelines = [getattr(member, 'pipeline', None) for member in members(dataset)]
     steps = [step for pipeline in pipelines for step in getattr(pipeline, 'transforms', ())]
     return [step for step in steps if isinstance(step, LoadImage)]
+
+
+def keep_labels_small(dataset: Any) -> None:
+    """Have a built dataset pack its labels in their own 8 bits, and not in 64."""
+    for member in members(dataset):
+        steps = getattr(getattr(member, 'pipeline', None), 'transforms', [])
+        if steps and type(steps[-1]) is PackSegInputs:
+            steps[-1] = functools.partial(_pack_small_labels, steps[-1])
+
+
+def _pack_small_labels(pack: PackSegInputs, results: dict[str, Any]) -> dict[str, Any]:
+    labels = results.pop('gt_seg_map', None)
+    packed = pack(results)
+    if labels is not None:
+        packed['data_samples'].gt_sem_seg = PixelData(data=torch.from_numpy(labels[None].copy()))
+    return packed
 
 
 def steps_on_pixels(config: Mapping[str, Any]) -> list[dict[str, Any]]:

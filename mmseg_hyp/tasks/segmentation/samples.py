@@ -51,16 +51,16 @@ def get_unknown(sample: Mapping[str, Any]) -> Tensor:
     return torch.zeros_like(get_labels(sample), dtype=torch.bool)
 
 
-def get_prediction(sample: Mapping[str, Any]) -> Tensor:
+def get_prediction(sample: Mapping[str, Any], dtype: torch.dtype = torch.int64) -> Tensor:
     """Return the predicted class of each pixel of a sample, of shape (H, W)."""
     if 'pred_sem_seg' in sample:
-        return sample['pred_sem_seg']['data'][0].long()
+        return sample['pred_sem_seg']['data'][0].to(dtype)
     values, hierarchy = sample['coarse_logits'], sample.get('hierarchy')
     predictions = []
     for _, scores in values.chunks():
         if hierarchy:  # an HSSN model predicts the leaf with the best path score
             _, level_scores = Logits(values, hierarchy, per_node=True).read(scores)
             scores = level_scores[0]
-        _, classes = argmax_with_values(scores)
+        _, classes = argmax_with_values(scores, dtype=dtype)
         predictions.append(classes)
     return torch.cat(predictions)

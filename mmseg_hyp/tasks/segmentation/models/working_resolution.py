@@ -4,6 +4,7 @@ This happens before the data preprocessor, which would make several float32 copi
 """
 
 import functools
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,9 @@ from mmseg_hyp.tasks.segmentation.resolution import WorkingResolution, resolutio
 
 #: A batch of tiles is sized as if each pixel were this many values of a chunk.
 _VALUES_PER_PIXEL = 4
+#: An image that is reduced more often than this may well be a map or a slide.
+_SUSPICIOUS_REDUCTION = 12
+_LOGGER = logging.getLogger(__name__)
 
 
 def use_working_resolution(model: Any) -> None:
@@ -42,6 +46,8 @@ def _step(
     images, samples = list(batch['inputs']), batch['data_samples']
     for index, (image, sample) in enumerate(zip(images, samples, strict=True)):
         size = _size_for(resolution, image.shape[1:], sample.ori_shape[:2])
+        if image.shape[1] > _SUSPICIOUS_REDUCTION * size[0]:
+            _warn_of_reduction(resolution)
         if size != image.shape[1:]:
             images[index] = resize_in_chunks(image, size)
             sample.set_metainfo({'img_shape': size})
@@ -57,6 +63,14 @@ def _step(
         )
         for image, sample in zip(images, samples, strict=True)
     ]
+
+
+@functools.cache
+def _warn_of_reduction(resolution: WorkingResolution) -> None:
+    _LOGGER.warning(
+        f'{resolution.describe()}, which reduces some more than {_SUSPICIOUS_REDUCTION} times. If '
+        'their pixels have the scale of the training images, give --resolution tile'
+    )
 
 
 def _size_for(
@@ -108,7 +122,7 @@ def _run_tiles(
             stores = stores or [TileStore((*grid, *part.shape[1:]), part.device) for part in maps]
             for store, part in zip(stores, maps, strict=True):
                 store.maps.flatten(0, 1)[batch] = part
-                store.release()
+                store.move_to(batch.stop // len(across.windows))
             progress.update(len(tiles))
     return stores, step
 
