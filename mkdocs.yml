@@ -34,6 +34,7 @@ nav:
       - Evaluate a model: evaluation.md
       - Compare runs, with intervals: intervals.md
       - Calibrate, predict and export: deployment.md
+      - Work with images of any size: resolution.md
       - Use any model in plain PyTorch: pytorch.md
   - Regression:
       - Losses and horizon lines: horizon.md

@@ -22,7 +22,7 @@ from mmseg_hyp.tasks.segmentation.datasets.working_size import ToWorkingResoluti
 from mmseg_hyp.tasks.segmentation.resolution import WorkingResolution, resolution_of, working_size
 from mmseg_hyp.workflows.preparation import prepare
 from tests import folders
-from tests.helpers import command
+from tests.helpers import command, results_in
 from tests.test_export import CLASSES, HSSN, noise, run_onnx, save_segmentor
 
 
@@ -191,6 +191,7 @@ def test_a_test_scores_what_infer_predicts(run, tmp_path, request_):
     summary = json.loads((tmp_path / '0_png/prediction.json').read_text())
     expected = {None: 'resize:48', 'full': None}.get(request_, request_)
     assert summary.get('working_resolution') == expected
+    assert results_in(tmp_path)['domains']['folder'].get('working_resolution') == expected
 
 
 @pytest.mark.usefixtures('without_report')

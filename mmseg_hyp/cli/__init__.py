@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import traceback
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -72,6 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     args = build_parser().parse_args(arguments)
     use_huge_pages()
+    # Pillow warns from half of the limit that we apply.
+    warnings.filterwarnings('ignore', 'Image size .* could be decompression bomb')
     try:
         if args.needs_plugin and 'torch' not in sys.modules:  # A caller's process is left alone.
             _import_plugin()

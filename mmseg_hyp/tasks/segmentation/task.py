@@ -186,7 +186,12 @@ class SegmentationTask(Task):
         self, metrics: Sequence[Any], dataset: Any, model: TrainedModel, folder: PictureFolder
     ) -> tuple[Entry, dict[str, Entry]]:
         ours = [metric for metric in metrics if isinstance(metric, HierarchyMetric)]
-        return report.describe_results(ours[-1], dataset, model, folder) if ours else ({}, {})
+        fields, subsets = (
+            report.describe_results(ours[-1], dataset, model, folder) if ours else ({}, {})
+        )
+        if resolution := resolution_of(model.spec.model):
+            fields['working_resolution'] = str(resolution)
+        return fields, subsets
 
     def draw_sample(self, sample: Any, dataset: Any) -> tuple[Path, np.ndarray]:
         return report.draw_sample(sample, dataset)
