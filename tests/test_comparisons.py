@@ -91,6 +91,11 @@ def test_a_lead_has_to_hold_against_every_run(tmp_path):
     assert f'| A | **{DIFFICULTY.mean() + 5:.2f}** | - |' in (tmp_path / 'tables.md').read_text()
 
 
+def test_a_difference_of_rounding_is_no_lead(tmp_path):
+    folders = stored(tmp_path / 'a', DIFFICULTY), stored(tmp_path / 'b', DIFFICULTY + 1e-5)
+    assert leader(results.load_runs(folders), 'day', 'right') is None
+
+
 def test_runs_on_other_images_are_neither_paired_nor_pooled(tmp_path, capsys):
     first = stored(tmp_path / 'a', DIFFICULTY, seed=0, experiment='x')
     second = stored(tmp_path / 'b', DIFFICULTY + 20, 'other', seed=1, experiment='x')

@@ -10,10 +10,11 @@ def score_text(entry: Mapping[str, Any], key: str) -> str | None:
     """Format a domain's score, with its standard error if it is a mean over seeds."""
     if key not in entry.get('metrics', ()):
         return None
-    numbers = [entry['metrics'][key]]
-    if key in entry.get('errors', ()):
-        numbers.append(entry['errors'][key])
-    return ' \N{PLUS-MINUS SIGN} '.join(map(format_score, numbers))
+    text = format_score(entry['metrics'][key])
+    if key not in entry.get('errors', ()):
+        return text
+    decimals = max(len(text.partition('.')[2]), 2)
+    return f'{text} \N{PLUS-MINUS SIGN} {entry["errors"][key]:.{decimals}f}'
 
 
 def interval_text(entry: Mapping[str, Any], key: str, pattern: str = '[{}, {}]') -> str:

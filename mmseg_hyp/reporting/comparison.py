@@ -9,6 +9,9 @@ from mmseg_hyp.reporting.results import Run, declared_scores, differences, domai
 from mmseg_hyp.reporting.seeds import seed_variances
 from mmseg_hyp.utils.files import csv_text
 
+#: A lead below this share of the score can come from rounding, as between a model and its export.
+_ROUNDING = 1e-4
+
 
 class Difference(NamedTuple):
     """One run's score minus another's, with the ends of its 95% interval."""
@@ -55,7 +58,11 @@ def leader(runs: Sequence[Run], domain: str, key: str, network: str | None = Non
     sign = 1 if declared['higher_is_better'] else -1
     best, *others = sorted(rivals, key=lambda run: -sign * run.domains[domain]['metrics'][key])
     leads = (paired_difference(best, other, domain, key) for other in others)
-    is_significant = all(lead and min(sign * lead.low, sign * lead.high) > 0 for lead in leads)
+    least = _ROUNDING * abs(best.domains[domain]['metrics'][key])
+    is_significant = all(
+        lead and min(sign * lead.low, sign * lead.high) > 0 and abs(lead.value) > least
+        for lead in leads
+    )
     return best if is_significant else None
 
 
@@ -89,8 +96,8 @@ def legend(runs: Sequence[Run], mark: str = 'Bold') -> list[str]:
         return sentences
     if has_intervals:
         sentences.append(f'{mark} marks a lead that is significant in a paired bootstrap.')
-        if not any(run.members for run in runs):
-            sentences.append('Each run has one seed, so another training may rank otherwise.')
+        if sum(not run.members for run in runs) > 1:
+            sentences.append('Between runs of one seed each, a lead may be luck in training.')
     if any(not entry.get('intervals') for entry in entries):
         sentences.append('Where a run has no intervals, no lead can be tested or marked.')
     return sentences
