@@ -78,7 +78,7 @@ def test_parent_bias_scores_each_tree_as_the_test_command_does(trained, streets,
     tested = results_in(tmp_path)['domains']['cityscapes']['levels']['L1']['metrics']
     rows = {row.pop('tree'): row for row in csv.DictReader((tmp_path / 'parent_bias.csv').open())}
     assert {key: float(value) for key, value in rows['2'].items()} == pytest.approx(
-        tested, abs=1e-3
+        {key: tested[key] for key in rows['2']}, abs=1e-3
     )
     assert len({row['aAcc'] for row in rows.values()}) == 4
 

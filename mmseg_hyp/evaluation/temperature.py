@@ -104,24 +104,16 @@ class LogitSample:
     ) -> dict[int, dict[str, float]]:
         """Return the NLL in nats, and ECE and cwECE in percent, for each level that has labels."""
         tree = self.hierarchy or Hierarchy.flat(map(str, range(self.logits.shape[1])))
-        counter, costs = Counter(tree.sizes), [0.0] * len(tree.sizes)
+        counter = Counter(tree.sizes)
         for chunk in self.chunks(temperature):
-            for level, (probs, truth) in enumerate(
-                zip(chunk.probabilities, chunk.truth, strict=True)
-            ):
-                (pixels,) = (truth < len(probs)).nonzero(as_tuple=True)
-                true_probs = probs[truth[pixels], pixels].clamp_min(torch.finfo().tiny)
-                costs[level] -= true_probs.log().sum(dtype=torch.float64).item()
             counter.add(chunk)
-        scores = {}
         levels = score_levels(counter.statistics(), tree, unlabelled, groups=self.groups)
-        for name, entry in levels.items():
-            level = int(name.removeprefix('L'))
-            scores[level] = {
-                'NLL': costs[level] / sum(entry['per_class']['pixels']),
-                **{key: entry['metrics'][key] for key in ('ECE', 'cwECE')},
+        return {
+            int(name.removeprefix('L')): {
+                key: at['metrics'][key] for key in ('NLL', 'ECE', 'cwECE')
             }
-        return scores
+            for name, at in levels.items()
+        }
 
 
 class PixelSampler:

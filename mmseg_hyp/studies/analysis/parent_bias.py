@@ -24,6 +24,7 @@ from mmseg_hyp.utils.tables import text_table
 from mmseg_hyp.workflows.inference_run import InferenceRun
 
 FILE_NAME = 'parent_bias.json'
+_METRICS = ('mIoU', 'mAcc', 'aAcc', 'ECE', 'cwECE', 'cwECE_top1')
 _PLOTTED_METRICS = ('mIoU', 'aAcc', 'ECE', 'cwECE_top1')
 
 
@@ -96,7 +97,7 @@ def level_one_scores(
         labelled = {tree.levels[1][group] for name, group in pairs if name not in unlabelled}
         absent = set(tree.levels[1]) - labelled
         scores.append(score_levels(counter.statistics(), Hierarchy.flat(tree.levels[1]), absent))
-    return [levels['L0']['metrics'] for levels in scores]
+    return [{key: levels['L0']['metrics'][key] for key in _METRICS} for levels in scores]
 
 
 def _draw(
