@@ -46,6 +46,7 @@ def render_page(runs: Sequence[Run]) -> str:
         scored_on=functools.partial(_scored_on, runs),
         curves_of=functools.partial(_curves_of, runs),
         chart_frame=_chart_frame,
+        shared_ending=_shared_ending,
         confusion=_confusion,
         reliability=_reliability,
         class_scores_shown=[name for name in summary.class_columns(runs) if name != 'pixels'],
@@ -77,6 +78,12 @@ def render_page(runs: Sequence[Run]) -> str:
 def _reliability_scores(runs: Sequence[Run]) -> set[str]:
     scores = declared_scores(runs).items()
     return {short_name(key) for key, score in scores if score.get('summarises_reliability')}
+
+
+def _shared_ending(keys: Sequence[str]) -> str:
+    """Return the ``_word`` in which several scores all end, for their headings to leave out."""
+    endings = {''.join(short_name(key).partition('_')[1:]) for key in keys}
+    return endings.pop() if len(keys) > 1 and len(endings) == 1 else ''
 
 
 def _columns(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, list[str]]:
