@@ -1,9 +1,11 @@
 """The constructor that builds the optimisers of a training."""
 
+import logging
 from typing import Any
 
 import torch
 from mmengine.device import get_device
+from mmengine.logging import MMLogger
 from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIMIZERS
 
 from mmseg_hyp.engine.amp import CpuAmpOptimWrapper
@@ -50,7 +52,12 @@ class RiemannianOptimWrapperConstructor:
         )
 
     def __call__(self, model: torch.nn.Module) -> Any:
-        wrapper = self.base_constructor(model)
+        logger = MMLogger.get_current_instance()
+        logger.addFilter(_is_not_about_frozen_parameter)
+        try:
+            wrapper = self.base_constructor(model)
+        finally:
+            logger.removeFilter(_is_not_about_frozen_parameter)
         main = getattr(wrapper, 'optimizer', None)
         if main is None:  # The base constructor built several wrappers.
             return wrapper
@@ -60,6 +67,11 @@ class RiemannianOptimWrapperConstructor:
             _merge_groups_during_steps(main)
         wrapper.optimizer = with_gyroplane_optimizers(main, model, self.offsets, self.normals)
         return wrapper
+
+
+def _is_not_about_frozen_parameter(record: logging.LogRecord) -> bool:
+    """MMEngine warns of each frozen parameter, and a frozen backbone has hundreds."""
+    return 'is skipped since its requires_grad' not in record.getMessage()
 
 
 def _decay_rates(optimizer: torch.optim.Optimizer, model: torch.nn.Module, decay: float) -> None:

@@ -61,7 +61,7 @@ class FeatureCacheHook(Hook):
         self._attach(backbone).require_disk(needed)
         runner.logger.info(
             f"The backbone is frozen, so each image's features are computed once. They take about "
-            f'{needed / 1e9:.1f} GB, and up to {self.max_bytes / 1e9:g} GB are kept in '
+            f'{needed / 1e9:.2f} GB, and up to {self.max_bytes / 1e9:g} GB are kept in '
             f'{self.folder}. The steps get faster once every image has been seen'
         )
 

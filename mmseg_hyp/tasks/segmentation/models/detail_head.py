@@ -21,15 +21,19 @@ class DetailHead(BaseDecodeHead):
 
     Args:
         feature_channels: The width of the layers that work on the backbone's features.
+        feature_dropout: The share of the backbone's channels that are dropped in training.
         **settings: The arguments of ``BaseDecodeHead``. ``channels`` is the width after enlarging.
     """
 
-    def __init__(self, feature_channels: int = 128, **settings: Any) -> None:
+    def __init__(
+        self, feature_channels: int = 128, feature_dropout: float = 0.1, **settings: Any
+    ) -> None:
         super().__init__(input_transform='multiple_select', **settings)
         bands, *widths = self.in_channels
         layer = {'norm_cfg': self.norm_cfg, 'act_cfg': self.act_cfg}
         linear = {'norm_cfg': self.norm_cfg, 'act_cfg': None}
         self.features = nn.Sequential(
+            nn.Dropout2d(feature_dropout),
             ConvModule(sum(widths), feature_channels, 1, **layer),
             ConvModule(feature_channels, feature_channels, 3, padding=1, **layer),
             # A patch's features also tell where in it things are.
