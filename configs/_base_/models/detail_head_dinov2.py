@@ -21,6 +21,6 @@ model = dict(
         num_classes=19,
         norm_cfg=dict(type='BN'),
     ),
-    train_cfg=dict(crop_size=120, crops_per_image=2),
+    train_cfg=dict(crop_size=96, crops_per_image=3),
     test_cfg=dict(mode='whole'),
 )
