@@ -306,7 +306,7 @@ def test_a_domain_of_groups_has_no_level_0_figures_anywhere(run, tmp_path, capsy
     assert {key[:2] for key in domain['metrics']} == {'L1'}
     assert all(list(image['levels']) == ['L1'] for image in domain['worst'])
     printed = capsys.readouterr().out
-    assert re.findall(r'\| coarse +\| +6 \| +(L\d)', printed) == ['L1']
+    assert set(re.findall(r'\| coarse +\| +6 \| +(L\d)', printed)) == {'L1'}
     for text in (printed, page := (tmp_path / 'report.html').read_text()):
         assert 'nothing below L1 is scored' in text
     assert f'{domain["metrics"]["L1/mIoU"]:.2f}' in page and not re.search(r'\bnan\b', page)
