@@ -1,7 +1,7 @@
 """Every score on every level, on a trained model's logits.
 
 The baselines are argmax plus ``IoUMetric``, which score the accuracy of level 0 alone, and the
-torchmetrics metrics that give the same scores as ours.
+torchmetrics metrics that give our headline scores.
 """
 
 from collections.abc import Iterator
@@ -94,5 +94,5 @@ def _against_torchmetrics(device: str) -> Iterator[Case]:
         scores.update(logits[None], labels[None])
 
     name = '`HierarchyScores` 1024x2048, against torchmetrics'
-    yield Case(f'{name} for the same scores', ours, lambda: with_torchmetrics(True), 0.25)
+    yield Case(f'{name} for the headline scores', ours, lambda: with_torchmetrics(True), 0.25)
     yield Case(f'{name} without cwECE', ours, lambda: with_torchmetrics(False))

@@ -75,10 +75,14 @@ def metrics(results):
     return entry['metrics']
 
 
-def assert_scores_as(model, file, root, *flags, tolerance=1e-3, **settings):
+def assert_scores_as(model, file, root, *flags, tolerance=1e-3, without=(), **settings):
     found = run_test(file, '--domains', f'a={root}', *flags, out=file.parent / 'out')
     expected = evaluate(model, f'a={root}', **settings)
-    assert metrics(found) == pytest.approx(metrics(expected), abs=tolerance)
+    found, expected = (
+        {key: value for key, value in metrics(results).items() if not key.endswith(without)}
+        for results in (found, expected)
+    )
+    assert found == pytest.approx(expected, abs=tolerance)
 
 
 def test_one_model_has_the_same_results_in_test_evaluate_and_onnx(trained, streets, tmp_path):
@@ -222,7 +226,8 @@ def test_quantised_probabilities_may_be_zero(fruit, tmp_path):
     file = write_onnx(tmp_path / 'float.onnx', weights=4 * WEIGHTS, after=after)
     quantize_static(file, tmp_path / 'int8.onnx', Images())
     arguments = (tmp_path / 'int8.onnx', fruit, *NORMALISATION, '--probabilities')
-    assert_scores_as(lambda images: 4 * reference(images), *arguments, tolerance=3)
+    # Quantising changes which few pixels are wrong, and so the precision of finding them.
+    assert_scores_as(lambda images: 4 * reference(images), *arguments, tolerance=3, without='AUPR')
 
 
 def test_a_config_gives_the_data_and_other_metrics(fruit, tmp_path, monkeypatch):

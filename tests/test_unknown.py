@@ -78,6 +78,18 @@ def test_values_that_the_bins_cannot_tell_apart_get_a_note():
     assert [note.split()[0] for note in notes if 'nearly equal' in note] == ['max_logit']
 
 
+@pytest.mark.parametrize('are_probabilities', [False, True])
+def test_logarithms_of_probabilities_get_a_note(are_probabilities):
+    sample, metric = prediction('cpu'), marking_metric()
+    if are_probabilities:
+        coarse = sample['coarse_logits'].coarse
+        coarse.copy_(coarse.log_softmax(0))
+    metric.process({}, [{**sample, 'gt_unknown': sample['gt_sem_seg']['data'][0] == 255}])
+    metric.evaluate(1)
+    notes = ' '.join(notes_on_unknown(metric.total.unknown, ['dog']))
+    assert ('only repeats max_prob' in notes) == are_probabilities
+
+
 def test_a_published_dataset_takes_its_own_names_and_those_of_classes(tmp_path):
     ids = np.uint8([[7, 26, 30, 0]])  # road, car, trailer, unlabelled
     folders.save(folders.photo(ids % 3), tmp_path / 'leftImg8bit/val/a/a_leftImg8bit.png')

@@ -72,7 +72,7 @@ def require_unknown_classes(datasets: Mapping[str, Any], use: DataUse) -> None:
 
 
 def notes_on_unknown(counts: np.ndarray, names: Sequence[str]) -> Iterator[str]:
-    """Say how many pixels are unknown, and which measures are missing or too coarsely ranked."""
+    """Say how many pixels are unknown, and which measures are missing or may mislead."""
     tables = unknown_tables(counts)
     known, unknown = tables['max_prob'].sum(1)
     if not unknown:
@@ -84,6 +84,12 @@ def notes_on_unknown(counts: np.ndarray, names: Sequence[str]) -> Iterator[str]:
     )
     if not tables['norm'].any():
         yield "the embeddings' norm is not scored, because this way of predicting gives only logits"
+    logit_bins = tables['max_logit'].sum(0)
+    if not logit_bins[: len(logit_bins) // 2 - 1].any():
+        yield (
+            'no logit is above 0: if the model gives probabilities, as with --tta or an exported '
+            'file, then max_logit is their logarithm, and only repeats max_prob'
+        )
     for measure, (negatives, positives) in tables.items():
         if (bound := 50 * (negatives @ positives) / (known * unknown)) > _LARGEST_BINNING_ERROR:
             yield (
