@@ -109,7 +109,7 @@ def calibrated(method: str, work_dir: Path) -> Iterator[dict[str, Any]]:
         if not (out / results.FILE_NAME).exists():
             if accuracy:
                 flags = ['--accuracy', accuracy, '--confidence', 0, '--out', checkpoint]
-                run('calibrate', config, folder, *root, *flags)
+                run('calibrate', config, folder, *root, '--one-temperature', *flags)
             run('test', config, checkpoint, *root, '--work-dir', out)
         saved = results.load(out / results.FILE_NAME)
         yield {**saved['domains']['camvid'], **(saved['calibration'] or {})}

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mmseg_hyp.data.corruptions import corrupt
     from mmseg_hyp.evaluation.calibrator import Calibrator
     from mmseg_hyp.evaluation.metric import HierarchyScores
     from mmseg_hyp.hierarchy import Hierarchy
@@ -26,6 +27,7 @@ __all__ = [
     'Hierarchy',
     'HierarchyScores',
     'Predictor',
+    'corrupt',
     'evaluate',
     'with_gyroplane_optimizers',
 ]
@@ -38,6 +40,7 @@ _MODULES = {
     'HSSNLoss': 'models.losses',
     'Hierarchy': 'hierarchy',
     'HierarchyScores': 'evaluation.metric',
+    'corrupt': 'data.corruptions',
     'with_gyroplane_optimizers': 'models.optimizers',
     'Predictor': 'workflows.predictor',
     'evaluate': 'workflows.evaluate',

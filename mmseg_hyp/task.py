@@ -226,6 +226,10 @@ class Task:
         """Return the layers that give the logits, into which a temperature is folded."""
         raise NotImplementedError
 
+    def sample_corrupted_logits(self, run: 'InferenceRun') -> 'LogitSample':
+        """For a temperature by image, if :meth:`sample_logits` gives spreads: corrupted copies."""
+        raise NotImplementedError
+
     def sample_logits(self, run: 'InferenceRun') -> dict[str, 'LogitSample']:
         """Return a bounded sample of logits and labels for each thing that is predicted."""
         raise NotImplementedError

@@ -14,6 +14,7 @@ from mmseg_hyp import (
     GroupCrossEntropy,
     GyroplaneClassifier,
     Hierarchy,
+    corrupt,
     evaluate,
     with_gyroplane_optimizers,
 )
@@ -34,10 +35,11 @@ def main(root: Path, epochs: int = 10) -> dict[str, float]:
     calibrator = Calibrator(tree, accuracy=95)
     for images, labels in make_loader(root, 'val'):
         calibrator.update(model(images), labels)
+        calibrator.update(model(corrupt(images)), labels, corrupted=True)
     calibrator.fit().save('work_dirs/bare_loop/calibration.json')
 
     def calibrated(images: torch.Tensor) -> torch.Tensor:
-        return model(images) / calibrator.temperature
+        return calibrator.scale(model(images))
 
     results = evaluate(calibrated, [f'own={root}'], work_dir='work_dirs/bare_loop')
     return results['domains']['own']['metrics']

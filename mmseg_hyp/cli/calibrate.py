@@ -22,6 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         'With 0, it just holds on the images of the fit',
     )
     parser.add_argument(
+        '--one-temperature',
+        action='store_true',
+        help='give every image the same temperature, which the weights alone can hold; by default '
+        "a segmentation model's rises on images that look shifted",
+    )
+    parser.add_argument(
         '--all-images',
         action='store_true',
         help='fit on every image, also where tests score the same ones; by default on half',

@@ -51,6 +51,7 @@ class Options:
 
     accuracy: float | None = None
     confidence: float | None = None
+    one_temperature: bool = False
     all_images: bool = False
 
     @property

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import torch
 from numpy.random import Generator
 from PIL import Image
 
@@ -21,6 +22,8 @@ SEVERITIES = range(1, 6)
 _REFERENCE_SIDE = 360
 #: The brightness of fog and of raindrops.
 _HAZE = 0.8
+#: A batch without a value this high has been normalised.
+_LOWEST_PEAK = 5
 
 
 def _length(pixels: np.ndarray, reference: float) -> float:
@@ -205,3 +208,21 @@ def parse_corruptions(arguments: str | Iterable[str]) -> list[Corruption]:
         names = NAMES if name == 'all' else [name]
         chosen += [Corruption(one, level) for one in names for level in severities]
     return list(dict.fromkeys(chosen))
+
+
+def corrupt(images: torch.Tensor) -> torch.Tensor:
+    """Give each image (N, C, H, W), from 0 to 255, a corruption and severity that its pixels draw.
+
+    Three bands are in RGB order. The work is done on the CPU, and the result is on the images'
+    device. It is meant for ``Calibrator.update(..., corrupted=True)``.
+    """
+    if images.ndim != 4 or images.max() < _LOWEST_PEAK:
+        raise InputError(
+            'corrupt takes images (N, C, H, W) on the scale from 0 to 255: call it before you '
+            'normalise them'
+        )
+    choices, results = parse_corruptions('all'), []
+    for image in images.detach().permute(0, 2, 3, 1).float().cpu().numpy():
+        results.append(choices[zlib.crc32(image.tobytes()) % len(choices)](image))
+    result = torch.from_numpy(np.stack(results)).permute(0, 3, 1, 2)
+    return (result if images.is_floating_point() else result.round()).to(images)

@@ -16,6 +16,7 @@ from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.engine.speed import prepare_for_inference
 from mmseg_hyp.engine.wrappers import unwrapped
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.evaluation.image_temperature import ImageTemperature
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.ops.precision import without_tf32
 from mmseg_hyp.task import get_task
@@ -107,6 +108,10 @@ def load_module(
     require_fit(unwrapped(model), checkpoint, classes)
     unwrapped(model).load_state_dict(weights_of(checkpoint), strict=False)
     prepare_for_inference(model)
+    if by_image := metadata_of(checkpoint).get('calibration', {}).get('by_image'):
+        # As a part of the network, it holds in tests, predictions and ONNX files alike.
+        classifier = unwrapped(model).get_submodule(by_image['classifier'])
+        classifier.register_forward_hook(ImageTemperature.from_settings(by_image).as_hook)
     model.requires_grad_(False)
     try:
         return model.to(device or ('cuda' if torch.cuda.is_available() else 'cpu'))

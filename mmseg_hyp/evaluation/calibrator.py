@@ -1,5 +1,6 @@
 """Temperature scaling and back-off for any model's logits."""
 
+import dataclasses
 import json
 import math
 import os
@@ -14,6 +15,11 @@ from torch import Tensor
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import ROOT, back_off
 from mmseg_hyp.evaluation.chunks import Logits, argmax_with_values, batch_images
+from mmseg_hyp.evaluation.image_temperature import (
+    ImageTemperature,
+    fit_image_temperature,
+    logit_spread,
+)
 from mmseg_hyp.evaluation.temperature import PixelSampler, fit_temperature
 from mmseg_hyp.evaluation.threshold import DEFAULT_CONFIDENCE, check_request, fit_threshold
 from mmseg_hyp.hierarchy import HierarchySource
@@ -65,6 +71,7 @@ class Calibrator:
     Attributes:
         hierarchy: The tree, with its leaves in label order.
         temperature: What the logits are divided by. It is ``None`` until :meth:`fit` has run.
+        by_image: A further temperature for each image, if corrupted copies were given and it helps.
         threshold: The probability that back-off asks for, if there is an ``accuracy``.
     """
 
@@ -88,17 +95,27 @@ class Calibrator:
         self.accuracy, self.confidence, self.align_corners = accuracy, confidence, align_corners
         self.temperature: float | None = None
         self.threshold: float | None = None
-        self._sampler = PixelSampler(self.hierarchy, ignore_index, self.format.groups)
+        self.by_image: ImageTemperature | None = None
+        self._sampler, self._corrupted = (
+            PixelSampler(self.hierarchy, ignore_index, self.format.groups) for _ in range(2)
+        )
 
     @property
     def node_names(self) -> list[str]:
         """The name of each back-off answer: every level's nodes in turn, and then the root."""
         return [*(name for level in self.hierarchy.levels for name in level), ROOT]
 
-    def update(self, logits: Tensor, labels: Tensor) -> None:
-        """Add a batch of logits (N, K, ...), which may be coarser than the labels (N, ...)."""
+    def update(self, logits: Tensor, labels: Tensor, corrupted: bool = False) -> None:
+        """Add a batch of logits (N, K, ...), which may be coarser than the labels (N, ...).
+
+        With ``corrupted``, they are of corrupted copies, such as those from ``corrupt``. Those
+        serve only to fit ``by_image``.
+        """
+        sampler = self._corrupted if corrupted else self._sampler
         for image in batch_images(self.format, logits, labels, self.align_corners):
-            self._sampler.add(*image, separate=logits.ndim == 2)
+            sampler.add(*image, separate=logits.ndim == 2)
+        if logits.ndim > 2 and labels.numel():
+            sampler.spreads.append(logit_spread(logits.detach()).cpu())
 
     def fit(self) -> Self:
         """Set ``temperature`` and ``threshold`` from all batches so far, and return this object."""
@@ -106,18 +123,28 @@ class Calibrator:
             raise InputError('there is nothing to fit: call update with labelled pixels first')
         sample = self._sampler.sample()
         temperature = fit_temperature({'pixels': sample})
+        by_image = None
+        if self._corrupted.reservoir.offered:
+            by_image = fit_image_temperature(sample, self._corrupted.sample(), temperature)
         if self.accuracy is not None:
+            sample = by_image.applied_to(sample, temperature) if by_image else sample
             reached = fit_threshold(sample, temperature, self.accuracy, self.confidence)
             self.threshold = reached['threshold']
-        self.temperature = temperature
+        self.temperature, self.by_image = temperature, by_image
         return self
+
+    def scale(self, logits: Tensor) -> Tensor:
+        """Divide logits (N, K, ...) by their temperatures. This can be exported to ONNX."""
+        temperature = self._fitted_temperature()
+        scaled = logits.to(torch.promote_types(logits.dtype, torch.float32)) / temperature
+        return self.by_image(scaled) if self.by_image else scaled
 
     @torch.no_grad()
     def predict(self, logits: Tensor, size: Sequence[int] | None = None) -> CalibratedPrediction:
         """Apply the fit to logits (N, K, ...), after resizing them to ``size`` if that is given."""
-        temperature = self._fitted_temperature()
+        self._fitted_temperature()
         self.format.check_logits(logits)
-        scaled = logits.to(torch.promote_types(logits.dtype, torch.float32)) / temperature
+        scaled = self.scale(logits)
         if size is not None:
             scaled = resize_logits(scaled, size, self.align_corners)
         by_class = scaled.movedim(1, 0)
@@ -136,6 +163,7 @@ class Calibrator:
         content = {
             'format_version': FORMAT_VERSION,
             'temperature': self._fitted_temperature(),
+            'by_image': dataclasses.asdict(self.by_image) if self.by_image else None,
             'threshold': self.threshold,
             'group_labels': [[group.value, group.name] for group in self.format.groups],
             'settings': {
@@ -161,6 +189,8 @@ class Calibrator:
             temperature, threshold = content['temperature'], content['threshold']
             if not (0 < temperature < math.inf and (threshold is None or 0 <= threshold <= 1)):
                 raise InputError('the file needs a positive temperature, and a threshold up to 1')
+            if by_image := content.get('by_image'):
+                calibrator.by_image = ImageTemperature.from_settings(dict(by_image))
         except InputError as error:
             raise InputError(f'{path}: {error}') from None
         except (ValueError, LookupError, TypeError) as error:

@@ -38,6 +38,7 @@ class LogitSample:
         normalisation: How logits become probabilities.
         groups: The labels that stand for groups of the hierarchy.
         images: (P,) the number of each row's image. Without it, each row is an image.
+        spreads: The ``logit_spread`` of each image, by its number, if that is known.
     """
 
     logits: Tensor
@@ -46,6 +47,7 @@ class LogitSample:
     normalisation: str = 'softmax'
     groups: GroupLabels = ()
     images: Tensor | None = None
+    spreads: Tensor | None = None
 
     @staticmethod
     def drawn_from(reservoir: Reservoir) -> tuple[Tensor, Tensor]:
@@ -117,11 +119,17 @@ class LogitSample:
 
 
 class PixelSampler:
-    """Draw a bounded, uniform sample of labelled pixels from any number of images."""
+    """Draw a bounded, uniform sample of labelled pixels from any number of images.
+
+    Attributes:
+        spreads: Where the caller may append the ``logit_spread`` of each batch. The sample has
+            them if there is exactly one for each image.
+    """
 
     def __init__(self, hierarchy: Hierarchy, ignore_index: int, groups: GroupLabels) -> None:
         self.hierarchy, self.ignore_index, self.groups = hierarchy, ignore_index, groups
         self.reservoir = Reservoir(SAMPLED_LOGITS // sum(hierarchy.sizes))
+        self.spreads: list[Tensor] = []
         self._image_count = 0
 
     def add(self, logits: Logits, labels: Tensor, separate: bool = False) -> None:
@@ -141,7 +149,9 @@ class PixelSampler:
         """Return the sample of all pixels that were offered."""
         logits, labels = LogitSample.drawn_from(self.reservoir)
         images = self.reservoir.rows()[2]
-        return LogitSample(logits, labels, self.hierarchy, groups=self.groups, images=images)
+        has_spreads = sum(map(len, self.spreads)) == self._image_count
+        spreads = torch.cat(self.spreads).cpu() if has_spreads else None
+        return LogitSample(logits, labels, self.hierarchy, 'softmax', self.groups, images, spreads)
 
 
 def fit_temperature(samples: Mapping[str, LogitSample]) -> float:

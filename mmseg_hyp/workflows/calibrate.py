@@ -1,9 +1,11 @@
 """Calibrating a checkpoint.
 
 The temperature goes into the last layer's weights, so that every tool that loads the new
-checkpoint uses it, MMSegmentation's own too.
+checkpoint uses it, MMSegmentation's own too. A temperature by image is a further factor, which
+``load_module`` adds to that layer.
 """
 
+import dataclasses
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,6 +20,7 @@ from mmseg_hyp.checkpoints.work_dirs import find_checkpoint
 from mmseg_hyp.config.options import Options
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import ESTIMATE_NOTE
+from mmseg_hyp.evaluation.image_temperature import FEWEST_IMAGES, fit_image_temperature
 from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature
 from mmseg_hyp.evaluation.threshold import (
     DEFAULT_CONFIDENCE,
@@ -67,6 +70,9 @@ def calibrate(options: Options, out: Path | None = None) -> None:
     )
     earlier_temperature = run.calibration.get('temperature', 1)
     record = {'temperature': earlier_temperature * temperature, 'fitted_on': run.name}
+    if not options.one_temperature:
+        first_sample, fields = _fit_by_image(run, first_sample, temperature)
+        record.update(fields)
     if options.accuracy is not None:
         record.update(_fit_backoff(first_sample, temperature, options.accuracy, confidence))
 
@@ -74,6 +80,36 @@ def calibrate(options: Options, out: Path | None = None) -> None:
     weights.update({name: weights[name] / temperature for name in scaling_weights})
     _save(run, weights, record, out)
     print(f'Saved {out}')
+
+
+def _fit_by_image(
+    run: InferenceRun, clear: LogitSample, temperature: float
+) -> tuple[LogitSample, dict[str, Any]]:
+    """Return the sample with a temperature by image if that helps, and what to record of it."""
+    if clear.spreads is None or clear.image_count < FEWEST_IMAGES:
+        return clear, {}
+    try:
+        corrupted = run.task.sample_corrupted_logits(run)
+    except InputError as error:
+        print(f'Every image gets this temperature, because on corrupted copies: {error}')
+        return clear, {}
+    fitted = fit_image_temperature(clear, corrupted, temperature)
+    if fitted is None:
+        print('Every image gets this temperature, because one by image does not help here.')
+        return clear, {}
+    rows = []
+    for name, sample in (('clear', clear), ('corrupted', corrupted)):
+        both = (sample, fitted.applied_to(sample, temperature))
+        levels = (one.scores(temperature, run.unlabelled).values() for one in both)
+        rows.append([name, *(next(iter(scores))['ECE'] for scores in levels)])
+    print(
+        f"The temperature rises where an image's logits vary less, with the exponent "
+        f'{fitted.exponent:.2f}:\n{text_table(["images", "ECE with one", "ECE by image"], rows)}'
+    )
+    (classifier,) = run.task.classifiers(run.model)
+    name = next(name for name, module in run.model.named_modules() if module is classifier)
+    settings = {'classifier': name, **dataclasses.asdict(fitted)}
+    return fitted.applied_to(clear, temperature), {'by_image': settings}
 
 
 def _fit_backoff(

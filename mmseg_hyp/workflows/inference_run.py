@@ -9,7 +9,7 @@ from mmengine.runner import Runner
 from tqdm import tqdm
 
 from mmseg_hyp.checkpoints.model_spec import ModelSpec
-from mmseg_hyp.checkpoints.reading import read_checkpoint
+from mmseg_hyp.checkpoints.reading import metadata_of, read_checkpoint
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.config.options import Options
 from mmseg_hyp.engine.inference import TrainedModel, load_module
@@ -37,6 +37,8 @@ class InferenceRun(TrainedModel):
     def __init__(self, options: Options) -> None:
         source = load_config(options.config, options.cfg_options)
         self.checkpoint = read_checkpoint(options.checkpoint)
+        if options.command == 'calibrate':  # A new fit replaces the temperature by image.
+            metadata_of(self.checkpoint).get('calibration', {}).pop('by_image', None)
         use = DataUse(checkpoint=self.checkpoint, runs_metrics=False)
         self._preparation = prepare(source, options, use)
         self.name, self.dataset = next(iter(self._preparation.datasets.items()))

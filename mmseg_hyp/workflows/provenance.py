@@ -64,6 +64,7 @@ def describe_test(
     settings = [
         versions,
         model.spec.branches,
+        model.calibration,
         options.show_dir,
         [config.get(key) for key in ('model', 'test_cfg', 'test_evaluator', 'custom_hooks')],
         [dataset.get('pipeline') for dataset in datasets_of(config, 'test')],

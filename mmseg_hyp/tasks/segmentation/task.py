@@ -211,6 +211,9 @@ class SegmentationTask(Task):
     def sample_logits(self, run: 'InferenceRun') -> dict[str, LogitSample]:
         return calibration.sample_logits(run)
 
+    def sample_corrupted_logits(self, run: 'InferenceRun') -> LogitSample:
+        return calibration.sample_corrupted_logits(run)
+
     def onnx_model(self, model: TrainedModel) -> OnnxModel:
         return graph.onnx_model(model)
 
