@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from mmengine import Config
+from mmseg.models import ResNet
 from PIL import Image
 from torch.nn import functional
 
@@ -204,6 +205,19 @@ def test_large_images_get_the_same_scores_from_labels_of_8_bits(run, tmp_path, m
     assert metrics() == expected
     labels = prepared(run / 'wide').datasets['val'][0]['data_samples'].gt_sem_seg.data
     assert labels.dtype == torch.uint8
+
+
+@pytest.mark.usefixtures('without_report')
+def test_the_scales_of_tta_multiply_the_working_size(run, tmp_path, monkeypatch):
+    seen, forward = set(), ResNet.forward
+
+    def record(backbone, images):
+        seen.add(tuple(images.shape[2:]))
+        return forward(backbone, images)
+
+    monkeypatch.setattr(ResNet, 'forward', record)
+    folders.score(run, tmp_path, '--data-root', write_sized(tmp_path / 'data', (128, 96)), '--tta')
+    assert seen == {(12 * factor, 16 * factor) for factor in range(2, 8)}
 
 
 def test_a_training_logs_and_saves_its_choice(run):
