@@ -64,8 +64,9 @@ def _particles(
 
 def _fog(pixels: np.ndarray, thickness: float, random: Generator) -> np.ndarray:
     """Koschmieder's law, with a thickness that varies smoothly and not with the unknown depth."""
+    height, width = pixels.shape[:2]
     clouds = sum(
-        _resize(random.normal(0, 1 / side, (side, side, 1)), *pixels.shape[:2], cv2.INTER_CUBIC)
+        _resize(random.normal(0, 1 / side, (side, side, 1)), height, width, cv2.INTER_CUBIC)
         for side in (3, 6, 12)
     )
     return _HAZE + (pixels - _HAZE) * np.exp(-thickness * np.exp(0.6 * clouds))
