@@ -76,7 +76,7 @@ def _is_not_about_frozen_parameter(record: logging.LogRecord) -> bool:
 
 def _decay_rates(optimizer: torch.optim.Optimizer, model: torch.nn.Module, decay: float) -> None:
     """Lower the rates of a backbone's earlier stages. Each parameter has a group of its own."""
-    backbone = next(
+    backbone: Any = next(
         (each for each in model.modules() if hasattr(each, 'stages_of_parameters')), None
     )
     if backbone is None:
