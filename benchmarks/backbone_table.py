@@ -26,9 +26,9 @@ class Recipe(NamedTuple):
 _SHORT = ('model.backbone.input_scale=0.7', 'train_cfg.max_iters=300')
 _RECIPES = {
     'hyp': Recipe('DINOv2, Flat-Hyp', 'flat_hyp_dinov2', 3),
-    'euc': Recipe('DINOv2, Flat-Euc', 'flat_euc_dinov2', features_of='hyp'),
-    'hssn': Recipe('DINOv2, HSSN', 'hssn_dinov2', features_of='hyp'),
     'short': Recipe('DINOv2, Flat-Hyp, short', 'flat_hyp_dinov2', 3, _SHORT),
+    'euc': Recipe('DINOv2, Flat-Euc, short', 'flat_euc_dinov2', 1, _SHORT, 'short'),
+    'hssn': Recipe('DINOv2, HSSN, short', 'hssn_dinov2', 1, _SHORT, 'short'),
     'resnet': Recipe('ResNet-18, Flat-Hyp', 'flat_hyp_r18'),
 }
 #: Each column's domain and score, and its number of decimals.
