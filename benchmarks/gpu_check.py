@@ -32,6 +32,7 @@ _DEMO = 'configs/synthetic/flat_hyp_tiny.py'
 _MODELS = {
     'configs/*.py': 'cityscapes',
     'configs/camvid/*.py': 'cityscapes as CamVid',
+    'configs/cityscapes/*.py': 'cityscapes',
     'configs/horizon/hlw_*.py': 'hlw',
     'configs/horizon/lines_*.py': None,
     'configs/stereo/*_psmnet.py': 'sceneflow',
@@ -76,6 +77,9 @@ def smoke_run(config: Path, dataset: str | None, folder: Path, deadline: float) 
     if dataset and dataset.endswith('CamVid'):
         types = [f'{phase}_dataloader.dataset.type=Cityscapes' for phase in ('train', 'val')]
         flags += ['--cfg-options', *types]
+    if 'dinov2' in config.name:
+        flags += ['--cfg-options'] * ('--cfg-options' not in flags)
+        flags.append(f'model.backbone.name={folder / "dinov2"}')
     python('-m', 'mmseg_hyp', 'train', config, *flags, deadline=deadline)
     return 'It trains, saves and validates.'
 
@@ -108,6 +112,7 @@ def outcome(name: str, check: Callable[..., str], *arguments: object) -> tuple[b
 
 def run_checks(folder: Path) -> list[tuple[bool, str]]:
     write_smoke_data(folder)
+    write_text(folder / 'dinov2/config.json', '{"model_type": "dinov2"}')  # DINOv2-B
     deadline = time.monotonic() + _CHECK_SECONDS
     checks: list[tuple] = [
         ('GPU tests', gpu_tests, deadline),

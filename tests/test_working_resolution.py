@@ -8,7 +8,7 @@ import pytest
 import torch
 from mmengine import Config
 from mmseg.models import ResNet
-from PIL import Image
+from PIL import Image, ImageDraw
 from torch.nn import functional
 
 from mmseg_hyp import Predictor
@@ -20,7 +20,7 @@ from mmseg_hyp.ops.antialiasing import resize_in_chunks
 from mmseg_hyp.task import DataUse
 from mmseg_hyp.tasks.segmentation import graph_check, graph_tiling, prediction
 from mmseg_hyp.tasks.segmentation.datasets.working_size import ToWorkingResolution
-from mmseg_hyp.tasks.segmentation.resolution import WorkingResolution, resolution_of, working_size
+from mmseg_hyp.tasks.segmentation.resolution import WorkingResolution, resolution_of
 from mmseg_hyp.workflows.preparation import prepare
 from tests import folders
 from tests.helpers import command, results_in
@@ -63,6 +63,18 @@ def test_the_training_images_decide_the_default(tmp_path, files, key, expected, 
     assert words in preparation.facts.working.explanation
 
 
+@pytest.mark.parametrize(('radius', 'expected'), [(5, 'tile:512'), (60, 'resize:512')])
+def test_colour_images_are_not_reduced_if_their_objects_are_small(tmp_path, radius, expected):
+    mask = Image.new('L', (2400, 1800))
+    for centre in np.random.default_rng(0).integers(1800, size=(40, 2)).tolist():
+        ImageDraw.Draw(mask).circle(centre, radius, 1)
+    for split in ('train', 'val'):
+        folders.save(folders.photo(np.asarray(mask)), tmp_path / f'images/{split}/{split}.jpg')
+        folders.save(mask, tmp_path / f'masks/{split}/{split}.png')
+    (tmp_path / 'hierarchy.yaml').write_text('all: [medium, cell]')
+    assert str(prepared(tmp_path).facts.working.resolution) == expected
+
+
 def test_training_images_and_labels_are_brought_to_the_working_size(tmp_path):
     pipeline = [
         dict(type=name) for name in ('LoadImageFromFile', 'LoadAnnotations', 'PackSegInputs')
@@ -74,7 +86,10 @@ def test_training_images_and_labels_are_brought_to_the_working_size(tmp_path):
     centres = item['inputs'].flip(0).permute(1, 2, 0)[8::16, 8::16]
     assert np.array_equal(centres, folders.photo(folders.ids(0))[8::16, 8::16])
     assert preparation.config.train_dataloader.dataset.pipeline[2]['resolution']['size'] == 48
-    sizes = [working_size(preparation.config, size) for size in [(400, 300), (100, 900), (6, 9)]]
+    sizes = [
+        resolution_of(preparation.config.model).size_of(size)
+        for size in [(400, 300), (100, 900), (6, 9)]
+    ]
     assert sizes == [(64, 48), (48, 432), (24, 36)]
 
 

@@ -92,7 +92,7 @@ def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: Da
     findings = checks.validate_datasets(datasets)
     image_format = _choose_image_format(datasets, findings, use)
     training = findings['train'] if use.is_training else None
-    working = choose_resolution(config, use, training, image_format)
+    working = choose_resolution(config, use, datasets.get('train'), training, image_format)
     if use.is_training:
         use_in_dataset(datasets['train'], working.resolution, working.resizes_training_images)
     scored = [name for name in datasets if _is_scored(name, use)]

@@ -149,9 +149,3 @@ def record_resolution(
         model['test_cfg'] = {'mode': 'whole', **others, KEY: resolution.to_settings()}
     elif KEY in (model.get('test_cfg') or {}):
         model['test_cfg'] = others
-
-
-def working_size(config: Mapping[str, Any], shape: tuple[int, ...]) -> tuple[int, int]:
-    """Return the height and width at which a final config's network sees an image (H, W, ...)."""
-    resolution = resolution_of(config['model'])
-    return resolution.size_of(shape) if resolution else (shape[0], shape[1])

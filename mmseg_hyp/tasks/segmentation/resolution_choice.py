@@ -1,18 +1,24 @@
 """Deciding a run's working resolution, from its config, its training images or its checkpoint."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
 from typing import Any
 
+import numpy as np
+
 from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.data.checking import Findings
 from mmseg_hyp.data.image_format import ImageFormat
+from mmseg_hyp.data.label_tables import IGNORED
+from mmseg_hyp.engine.datasets import members
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.task import DataUse
 from mmseg_hyp.tasks.segmentation.datasets.loading import step_name
+from mmseg_hyp.tasks.segmentation.datasets.paired import PairedDataset
 from mmseg_hyp.tasks.segmentation.resolution import (
     KEY,
     MAX_DEFAULT_SIZE,
@@ -28,7 +34,10 @@ from mmseg_hyp.utils.settings import datasets_of, nested_dicts
 _LOGGER = logging.getLogger(__name__)
 #: Cameras' frames are 5:4 or longer. Squarer images have usually been cut from something larger.
 _SQUARE_RATIO = 1.2
-#: The number of files whose headers are read, to tell whether a dataset is grey.
+#: An object that is reduced to about four pixels across keeps this IoU with its full-size mask.
+_LEAST_IOU = 0.8
+_ROW_STEP = 11
+#: The number of files that are read, to tell whether a dataset is grey or has small objects.
 _SAMPLED_FILES = 15
 #: These leave the size to a config that sets its own.
 _PLAIN_REQUESTS = (('auto', None), ('full', None))
@@ -60,15 +69,19 @@ class ResolutionChoice:
 
 
 def choose_resolution(
-    config: Mapping[str, Any], use: DataUse, training: Findings | None, image_format: ImageFormat
+    config: Mapping[str, Any],
+    use: DataUse,
+    dataset: Any,
+    training: Findings | None,
+    image_format: ImageFormat,
 ) -> ResolutionChoice:
-    """Decide the working resolution of a run. ``training`` describes its training set, if any."""
+    """Decide a run's working resolution. ``training`` describes its training ``dataset``."""
     if not (use.is_new_model and training):
         resolution, explanation = _of_trained_model(config, use), ''
     elif config.get(KEY) is None:
         return ResolutionChoice()
     else:
-        resolution, explanation = _of_new_model(config, training, image_format)
+        resolution, explanation = _of_new_model(config, dataset, training, image_format)
     if not (resolution and training) or _scales_training_images(config):
         return ResolutionChoice(resolution, explanation)
     changes = any(resolution.size_of(shape) != shape for shape in training.shapes)
@@ -118,7 +131,7 @@ def _of_trained_model(config: Mapping[str, Any], use: DataUse) -> WorkingResolut
 
 
 def _of_new_model(
-    config: Mapping[str, Any], training: Findings, image_format: ImageFormat
+    config: Mapping[str, Any], dataset: Any, training: Findings, image_format: ImageFormat
 ) -> tuple[WorkingResolution | None, str]:
     request = config[KEY]
     mode, size = parse_request(request)
@@ -140,6 +153,8 @@ def _of_new_model(
     because = ''
     if mode == 'auto':
         sign = _sign_of_fixed_scale(list(training.images), ratio, image_format)
+        if not sign and _loses_objects(dataset, size or min(short, MAX_DEFAULT_SIZE)):
+            sign = 'labelled with objects that a reduction would lose'
         mode = 'tile' if sign else 'resize'
         because = _ADVICE[mode].format(sign)
     found = short if mode == 'resize' else round(short * ratio)
@@ -165,6 +180,32 @@ def _sign_of_fixed_scale(
     if ratio < _SQUARE_RATIO:
         return 'square'
     return 'grey' if 2 * sum(map(_is_grey, others)) > len(others) else None
+
+
+def _loses_objects(dataset: Any, size: int) -> bool:
+    """Return whether half of the classes suffer if a few masks are reduced to this short side."""
+    shared, before, after = np.zeros((3, IGNORED + 1))
+    for member in members(dataset):
+        if not isinstance(member, PairedDataset):
+            continue
+        for index in range(0, len(member), math.ceil(len(member) / _SAMPLED_FILES)):
+            labels = member.sample_at(index).read_label()
+            factor = min(size / min(labels.shape), 1)
+            sources = [
+                ((np.arange(side) * factor).astype(int) + 0.5) / factor for side in labels.shape
+            ]
+            rows, columns = (each.astype(int).clip(max=len(each) - 1) for each in sources)
+            # Every n-th row is enough, and a step that is prime meets all rows of a reduced pixel.
+            restored, labels = labels[rows[::_ROW_STEP]][:, columns], labels[::_ROW_STEP]
+            for total, values in (
+                (shared, labels[labels == restored]),
+                (before, labels),
+                (after, restored),
+            ):
+                total += np.bincount(values.ravel(), minlength=len(total))
+    present = np.flatnonzero(before[:IGNORED])
+    overlaps = shared[present] / (before + after - shared)[present]
+    return bool(len(present)) and median_low(overlaps) < _LEAST_IOU
 
 
 def _is_grey(path: Path) -> bool:
