@@ -139,3 +139,16 @@ def test_a_validation_that_changes_the_labels_is_refused_before_training(tmp_pat
     assert with_validation(tmp_path, "dict(type='Pad', size_divisor=16)") == 1
     assert 'label of a 64x40 image into one of 64x48' in capsys.readouterr().err
     assert not list(tmp_path.glob('run/*.pth'))
+
+
+def test_calibration_takes_all_of_another_folder_that_has_no_splits(tmp_path, capsys):
+    run = tmp_path / 'run'
+    assert train(write_folder(tmp_path / 'data'), run, '--seed', 0, steps=20) == 0
+    for number in range(8):
+        mask = ids(50 + number)
+        save(photo(np.roll(mask, 3, 1)), tmp_path / f'new/images/{number}.png')
+        save(mask, tmp_path / f'new/masks/{number}.png')
+    given = [CONFIG, run, '--domain', f'new={tmp_path / "new"}']
+    for flags, images in ((['--all-images'], 8), ([], 4)):
+        assert command('calibrate', *given, *flags, *NETWORK) == 0
+        assert f'of {images} images' in capsys.readouterr().out

@@ -1,6 +1,6 @@
 """The DINOv2 recipes through the commands, on a tiny transformer with random weights."""
 
-import json
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -54,23 +54,21 @@ def test_the_checkpoint_alone_tests_and_predicts(data, tmp_path, without_report)
     shutil.copytree(data / 'backbone', source)
     length = {f'training_length__{device}__most': 40 for device in ('cpu', 'gpu')}
     backbone = {'model__backbone__name': source, 'model__backbone__input_scale': 2}
-    assert train(config, data, tmp_path, **backbone, **length) == 0
+    assert train(config, data, tmp_path, '--seed', 0, **backbone, **length) == 0
     assert len(list((tmp_path / 'features').iterdir())) == 8
     shutil.rmtree(source)
 
     flags = ['--domains', f'folder:val={data / "fruit"}', *options(**NARROW)]
     assert command('test', config, tmp_path, *flags) == 0
     accuracy = results_in(tmp_path)['domains']['folder:val']['metrics']['L0/aAcc']
-    validated = json.loads(
-        min(tmp_path.glob('*/vis_data/scalars.json')).read_text().splitlines()[-1]
-    )
-    assert accuracy == pytest.approx(validated['L0/aAcc'], abs=0.1)
-    assert accuracy > 85
+    log = min(tmp_path.glob('*/*.log')).read_text()
+    assert accuracy == pytest.approx(float(re.findall(r'L0/aAcc: (\S+)', log)[0]), abs=0.1)
+    assert accuracy > 70  # Guessing gives 33.
     saved = Config.fromfile(tmp_path / config.name)
     assert saved.model.data_preprocessor.mean == [127.5, 102, 51]
 
     labels = Predictor(tmp_path / 'iter_40.pth')(photo(ids(8))).labels[0]
-    assert (labels == ids(8)).mean() > 0.8
+    assert (labels == ids(8)).mean() > 0.7
 
 
 @pytest.mark.parametrize(

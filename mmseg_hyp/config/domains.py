@@ -21,7 +21,8 @@ _ARGUMENT = re.compile(r'([^/:=]+)(?:/([^:=]+))?(?::([^=]+))?(?:=(.+))?', re.DOT
 def choose_domains(config: Config, options: Options, task: Task) -> Domains:
     """Return the domains that the options name, or else the config's own.
 
-    Calibration takes the ``val`` split where no other is named.
+    Calibration takes the ``val`` split where no other is named, or all of an own folder that has
+    no splits.
     """
     if not options.domains:
         if options.command == 'calibrate':
@@ -31,7 +32,10 @@ def choose_domains(config: Config, options: Options, task: Task) -> Domains:
     domains = _parse_domains(config, options, task)
     if options.command == 'calibrate':
         for settings in domains.values():
-            settings['split'] = settings['split'] or 'val'
+            if settings.get('is_domain'):
+                settings['default_split'] = 'val'
+            else:
+                settings['split'] = settings['split'] or 'val'
     roots = [settings['data_root'] for settings in domains.values()]
     if options.data_root and options.data_root not in roots:
         name = dataset_name(datasets_of(config, 'test')[0])

@@ -222,6 +222,10 @@ def corrupt(images: torch.Tensor) -> torch.Tensor:
             'corrupt takes images (N, C, H, W) on the scale from 0 to 255: call it before you '
             'normalise them'
         )
+    if images.shape[3] <= 4 < images.shape[1]:
+        raise InputError(
+            f'corrupt takes images (N, C, H, W), not {tuple(images.shape)}: permute them'
+        )
     choices, results = parse_corruptions('all'), []
     for image in images.detach().permute(0, 2, 3, 1).float().cpu().numpy():
         results.append(choices[zlib.crc32(image.tobytes()) % len(choices)](image))

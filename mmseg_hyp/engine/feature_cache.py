@@ -27,6 +27,7 @@ BYTES_PER_VALUE = _STORED.itemsize
 _SUFFIX = '.features'
 #: This much of the disk is left for checkpoints.
 _SPARE_BYTES = 10**9
+_ADVICE = 'With --cfg-options, set default_hooks.feature_cache.folder to another place'
 
 
 class FeatureCache:
@@ -56,7 +57,8 @@ class FeatureCache:
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise self._refusal(f'{folder} cannot be made ({error.strerror})') from None
+            cause = 'it is a file' if folder.is_file() else error.strerror
+            raise InputError(f'{folder} cannot hold the features ({cause}). {_ADVICE}') from None
 
         found = []
         for path in folder.glob(f'*{_SUFFIX}*'):  # A run that was killed may have left a part.
@@ -72,9 +74,10 @@ class FeatureCache:
     def require_disk(self, needed: float) -> None:
         """Refuse a run whose features take ``needed`` bytes, if the disk is the limit."""
         if min(needed, self._max_bytes) > self._disk_bytes:
-            raise self._refusal(
+            raise InputError(
                 f'the features need {min(needed, self._max_bytes) / 1e9:.1f} GB in {self.folder}, '
-                f'whose disk can spare only {self._disk_bytes / 1e9:.1f} GB'
+                f'whose disk can spare only {self._disk_bytes / 1e9:.1f} GB. {_ADVICE}, or '
+                'lower default_hooks.feature_cache.max_gigabytes'
             )
 
     def _make_room(self, size: int) -> bool:
@@ -85,13 +88,6 @@ class FeatureCache:
                     path.unlink()
                     self._room += freed
         return self._room >= size
-
-    @staticmethod
-    def _refusal(cause: str) -> InputError:
-        return InputError(
-            f'{cause}. With --cfg-options, set default_hooks.feature_cache.folder to another '
-            'place, or lower default_hooks.feature_cache.max_gigabytes; 0 keeps no features'
-        )
 
     def __call__(self, images: Tensor) -> Sequence[Tensor]:
         each = [self._features_of(image) for image in images.split(1)]

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from mmseg_hyp.evaluation.blocks import Blocks
-from mmseg_hyp.evaluation.intervals import RESAMPLES, Bootstrap, effective_blocks, why_too_few
+from mmseg_hyp.evaluation.intervals import (
+    FEWEST_IMAGES,
+    RESAMPLES,
+    Bootstrap,
+    effective_blocks,
+    why_too_few,
+)
 from mmseg_hyp.task import Entry
 
 _DTYPE = '<f4'
@@ -34,10 +40,20 @@ def describe_bootstrap(
             'videos': blocks.videos,
             'blocks': len(sizes),
             'effective_blocks': bootstrap.blocks,
-            'why_none': why_too_few(sizes),
+            'why_none': _why_none(blocks),
             'deviations': {key: encode(deviations[key]) for key in intervals},
         },
     }
+
+
+def _why_none(blocks: Blocks) -> str | None:
+    reason = why_too_few(blocks.sizes)
+    if reason and blocks.videos and blocks.sizes.sum() >= FEWEST_IMAGES:
+        reason += (
+            f'. They were taken for {blocks.videos} video(s), by their names. If they are '
+            'independent photos, number them as one series, as in IMG_001.jpg'
+        )
+    return reason
 
 
 def encode(values: np.ndarray) -> str:

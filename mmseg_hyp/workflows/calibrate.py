@@ -86,7 +86,12 @@ def _fit_by_image(
     run: InferenceRun, clear: LogitSample, temperature: float
 ) -> tuple[LogitSample, dict[str, Any]]:
     """Return the sample with a temperature by image if that helps, and what to record of it."""
-    if clear.spreads is None or clear.image_count < FEWEST_IMAGES:
+    if clear.spreads is None:
+        return clear, {}
+    if clear.image_count < FEWEST_IMAGES:
+        print(
+            f'Every image gets this temperature, because one by image needs {FEWEST_IMAGES} images.'
+        )
         return clear, {}
     try:
         corrupted = run.task.sample_corrupted_logits(run)

@@ -42,6 +42,7 @@ def export(checkpoint: str, out: Path | None = None, resolution: str | None = No
 
     predictor = Predictor(source, 'cpu', resolution=resolution)
     predictor.task.require('export')
+    print('Exporting, which takes a minute or two for a transformer', flush=True)
     content = _serialise(predictor.task.onnx_model(predictor), predictor)
     # Exporting replaces some layers of the model, so the reference is loaded again.
     errors = verify(content, Predictor(source, 'cpu', resolution=resolution))

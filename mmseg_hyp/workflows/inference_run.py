@@ -77,6 +77,7 @@ class InferenceRun(TrainedModel):
         candidates = [config.test_dataloader.dataset]
         if self._names_domain:
             candidates.append({**config.test_domains[self.name], 'split': None})
+            candidates[-1].pop('default_split', None)
         use = DataUse(checkpoint=self.checkpoint)
         for settings in candidates:
             with suppress(InputError, FileNotFoundError):  # It need not be on this machine.

@@ -47,6 +47,9 @@ class FeatureCacheHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         if not (backbone := self._frozen_backbone(runner)):
+            runner.logger.info(
+                'Features are not kept: the backbone is trained, or max_gigabytes is 0'
+            )
             return
         training = runner.train_dataloader
         if step := _random_step(training.dataset):

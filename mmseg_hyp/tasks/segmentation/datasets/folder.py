@@ -44,6 +44,7 @@ class Folder(PairedDataset):
         earlier_training: Gives the ids their meaning, if it was a training on this folder.
         is_domain: Without a ``split``, take all of a folder that has no splits, unless ``model``
             was trained on it.
+        default_split: The split to take otherwise, in place of the one that tests report.
         **settings: As for ``PairedDataset``.
 
     Attributes:
@@ -64,6 +65,7 @@ class Folder(PairedDataset):
         model: TrainedClasses | None = None,
         earlier_training: TrainingRecord | None = None,
         is_domain: bool = False,
+        default_split: str | None = None,
         **settings: Any,
     ) -> None:
         root = Path(data_root).expanduser()
@@ -86,6 +88,7 @@ class Folder(PairedDataset):
                 root, self.format.stored(self.format.undivided).images
             ):
                 split = UNSPLIT
+        split = split or default_split
         names = self.classes.hierarchy.classes
         metainfo.setdefault('palette', distinct_colours(len(metainfo.setdefault('classes', names))))
         self.groups = self._find_groups(root, metainfo['classes'])
