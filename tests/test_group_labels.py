@@ -368,7 +368,7 @@ def test_the_temperature_makes_the_groups_most_likely(run, tmp_path, capsys, nam
 
 
 def test_back_off_needs_some_class_labels_in_each_group(run, tmp_path, capsys):
-    plain = ['--confidence', 0]
+    plain = ['--confidence', 0, '--one-temperature']
     assert calibrate(run, 'coarse', tmp_path / 'out.pth', '--accuracy', 99.9, *plain) == 1
     assert 'never tell which class a pixel of ground, building, vehicle' in capsys.readouterr().err
 

@@ -205,7 +205,7 @@ def _loses_objects(dataset: Any, size: int) -> bool:
                 total += np.bincount(values.ravel(), minlength=len(total))
     present = np.flatnonzero(before[:IGNORED])
     overlaps = shared[present] / (before + after - shared)[present]
-    return bool(len(present)) and median_low(overlaps) < _LEAST_IOU
+    return bool(len(present) and median_low(overlaps) < _LEAST_IOU)
 
 
 def _is_grey(path: Path) -> bool:
