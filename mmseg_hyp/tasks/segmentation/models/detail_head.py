@@ -16,7 +16,7 @@ class DetailHead(BaseDecodeHead):
     """Predicts at a quarter of the image's size, where a transformer's patches are far coarser.
 
     The backbone's features say what is there. They are enlarged, and added to those of three small
-    convolutions on the image, which say where the edges are. The first input is the image, as
+    convolutions on the image's edges, which say where it ends. The first input is the image, as
     ``TransformersBackbone`` returns it with ``with_image=True``.
 
     Args:
@@ -53,9 +53,17 @@ class DetailHead(BaseDecodeHead):
         # A pyramid's maps meet at the second coarsest, whose stride is about that of a patch.
         size = maps[max(len(maps) - 2, 0)].shape[2:]
         features = self.features(torch.cat([self._resized(each, size) for each in maps], 1))
-        details = self.details(image)
+        details = self.details(_edges_of(image))
         joined = self.norm(self._resized(features, details.shape[2:]) + details).relu()
         return self.cls_seg(joined + self.refine(joined))
 
     def _resized(self, features: Tensor, size: Sequence[int]) -> Tensor:
         return F.interpolate(features, size, mode='bilinear', align_corners=self.align_corners)
+
+
+def _edges_of(image: Tensor) -> Tensor:
+    """Take the local mean off an image.
+
+    Given the colours themselves, the head learns that a sky is white, and fails where it is blue.
+    """
+    return image - F.avg_pool2d(image, 5, stride=1, padding=2, count_include_pad=False)
