@@ -36,7 +36,6 @@ _COLUMNS = {
     'L0 mIoU': ('camvid', 'L0/mIoU', 1),
     'L1 mIoU': ('camvid', 'L1/mIoU', 1),
     'L0 ECE': ('camvid', 'L0/ECE', 2),
-    'L0 cwECE_top1': ('camvid', 'L0/cwECE_top1', 1),
     'Mapillary L1 mIoU': ('mapillary', 'L1/mIoU', 1),
     'BDD100K L1 mIoU': ('bdd100k:train', 'L1/mIoU', 1),
 }
