@@ -12,6 +12,8 @@ SUITES = (
     'losses',
     'scoring',
     'scaling',
+    'plain_pytorch',
+    'backbones',
     'stereo',
     'loaders',
     'startup',

@@ -105,6 +105,7 @@ def _starts(folder: Path, device: str) -> Iterator[Case]:
         'test': [*model, *given, data / 'test'],
         'infer': [model[1], data / 'leftImg8bit/val', '--out', data / 'out'],
         'report': [data / 'test', '--out', data / 'report'],
+        'check_dataset': ['cityscapes', data],
     }.items():
         ours = functools.partial(_run, device, *_OURS, *name.split(), *arguments)
         yield Case(f'`{name}` on one small image, against importing the plugin', ours, imports, 1.3)
@@ -153,11 +154,20 @@ def _others(folder: Path, device: str) -> Iterator[Case]:
     for name, arguments in {
         'test': [*given, '--work-dir', data],
         'report': [data, '--out', data],
+        'test --corruptions fog:3': [*given, '--work-dir', data / 'fog'],
         'calibrate': [*given, '--all-images'],
+        'calibrate --one-temperature': [*given, '--all-images'],
         'analyze embeddings': [*given, '--out', data],
         'analyze parent_bias': [*given, '--out', data],
     }.items():
-        yield Case(f'`{name}`, 40 images of 512x1024', ours(*name.split(), *arguments), stock)
+        command, _, flag = name.partition(' --')
+        words, flags = command.split(), f'--{flag}'.split() if flag else []
+        yield Case(f'`{name}`, 40 images of 512x1024', ours(*words, *arguments, *flags), stock)
+    _run(device, *_OURS, 'export', model[1], '--out', folder / 'model.onnx')
+    domain = ['--domains', f'cityscapes={data}', '--work-dir', data / 'onnx']
+    yield Case(
+        '`test` of the ONNX file, the same', ours('test', folder / 'model.onnx', *domain), stock
+    )
     inferencer = functools.partial(_run, device, '-c', _STOCK_INFER, *model, images, data / 'drawn')
     yield Case(
         '`infer`, the same, against `MMSegInferencer`',
