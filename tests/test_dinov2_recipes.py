@@ -13,6 +13,7 @@ from mmseg.structures import SegDataSample
 
 from mmseg_hyp import Predictor
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.tasks.segmentation.models.detail_head import _edges_of
 from mmseg_hyp.tasks.segmentation.training_length import fill_in_length
 from tests.backbones import save_model
 from tests.folders import TREE, ids, photo, save
@@ -136,3 +137,9 @@ def test_crops_of_features_pixels_and_labels_line_up_and_find_small_classes(data
     assert seen['maps'][1].equal(crops[..., ::12, ::12])
     assert 9 not in crops
     assert 80 < (crops == 1).flatten(1).any(1).sum() < 120
+
+
+def test_the_head_gets_an_image_minus_its_local_mean():
+    image = torch.randn(2, 4, 9, 13)
+    means = torch.nn.functional.avg_pool2d(image, 5, 1, 2, count_include_pad=False)
+    torch.testing.assert_close(_edges_of(image), image - means)

@@ -90,8 +90,9 @@ class FeatureCache:
         return self._room >= size
 
     def __call__(self, images: Tensor) -> Sequence[Tensor]:
-        each = [self._features_of(image) for image in images.split(1)]
-        return [torch.cat(maps).to(images.dtype) for maps in zip(*each, strict=True)]
+        if len(images) == 1:
+            return [maps.to(images.dtype) for maps in self._features_of(images)]
+        return [torch.cat(maps) for maps in zip(*map(self, images.split(1)), strict=True)]
 
     def _features_of(self, image: Tensor) -> Sequence[Tensor]:
         kind = image.device.type

@@ -66,4 +66,10 @@ def _edges_of(image: Tensor) -> Tensor:
 
     Given the colours themselves, the head learns that a sky is white, and fails where it is blue.
     """
-    return image - F.avg_pool2d(image, 5, stride=1, padding=2, count_include_pad=False)
+    # This is avg_pool2d without its padding in the count, which takes seven times as long on a CPU.
+    bands = image.shape[1]
+    sums, counts = (
+        F.conv2d(values, image.new_ones(bands, 1, 5, 5), padding=2, groups=bands)
+        for values in (image, torch.ones_like(image[:1]))
+    )
+    return image - sums / counts
