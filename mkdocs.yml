@@ -41,6 +41,7 @@ nav:
       - Stereo disparity: stereo.md
   - Evidence:
       - Results: results.md
+      - The study of heads: head-study.md
       - Speed and memory: speed.md
       - Analyse and reproduce: analysis.md
       - Differences from the papers: differences.md

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mmseg_hyp.evaluation.metric import HierarchyScores
     from mmseg_hyp.hierarchy import Hierarchy
     from mmseg_hyp.models.classifier import GyroplaneClassifier
+    from mmseg_hyp.models.cosine import CosineClassifier
     from mmseg_hyp.models.losses import GroupCrossEntropy, HSSNLoss
     from mmseg_hyp.models.optimizers import with_gyroplane_optimizers
     from mmseg_hyp.workflows.evaluate import evaluate
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = '0.3.0'
 __all__ = [
     'Calibrator',
+    'CosineClassifier',
     'GroupCrossEntropy',
     'GyroplaneClassifier',
     'HSSNLoss',
@@ -35,6 +37,7 @@ __all__ = [
 #: Each name is imported when it is first used. Only the last two need OpenMMLab.
 _MODULES = {
     'Calibrator': 'evaluation.calibrator',
+    'CosineClassifier': 'models.cosine',
     'GroupCrossEntropy': 'models.losses',
     'GyroplaneClassifier': 'models.classifier',
     'HSSNLoss': 'models.losses',

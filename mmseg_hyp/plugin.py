@@ -24,6 +24,7 @@ for _module in (
     'engine.transformers_backbone',
     'tasks.segmentation.feature_hook',
     'tasks.segmentation.metric',
+    'tasks.segmentation.models.cosine_head',
     'tasks.segmentation.models.detail_head',
     'tasks.segmentation.models.feature_crops',
     'tasks.segmentation.models.hssn_head',

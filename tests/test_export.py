@@ -79,8 +79,9 @@ def run_onnx(session, image):
                 dict(type='ResizeToMultiple', size_divisor=16),
             ],
         ),
+        dict(head=dict(type='CosineHead', base='FCNHead')),
     ],
-    ids=['hssn', 'one channel', 'clip map'],
+    ids=['hssn', 'one channel', 'clip map', 'cosine'],
 )
 def test_a_segmentor_gives_the_predictors_labels_and_confidence(tmp_path, settings):
     checkpoint = save_segmentor(tmp_path / 'model.pth', **settings)

@@ -34,7 +34,11 @@ HEADS = {
     'UPerHead': ALL,
 }
 TREE = {'p': {'a': ['x', 'y'], 'b': ['z']}, 'q': ['v', 'w']}
-KINDS = {'HyperbolicHead': {}, 'HSSNHead': dict(hierarchy=TREE, classes=list('vxzwy'))}
+KINDS = {
+    'CosineHead': {},
+    'HyperbolicHead': {},
+    'HSSNHead': dict(hierarchy=TREE, classes=list('vxzwy')),
+}
 COMMON = dict(channels=8, num_classes=5, dropout_ratio=0, norm_cfg=dict(type='BN'))
 
 

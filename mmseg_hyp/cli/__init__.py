@@ -30,6 +30,7 @@ _COMMANDS = (
     'convert_checkpoint',
     'analyze',
     'reproduce',
+    'compare_heads',
 )
 #: These start without the OpenMMLab stack.
 _LIGHT_COMMANDS = ('report', 'reproduce')

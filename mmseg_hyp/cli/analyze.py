@@ -1,4 +1,4 @@
-"""The studies of "Flattening the Parent Bias", for flat Euclidean and hyperbolic models alike."""
+"""The studies of "Flattening the Parent Bias", for Euclidean, cosine and hyperbolic heads."""
 
 import argparse
 from pathlib import Path

@@ -17,6 +17,15 @@ _INITIAL_NORMAL_STD = 1e-5
 _DEFAULT_MARGIN = 0.5
 
 
+def check_channels(features: Tensor, channels: int) -> None:
+    """Raise an error unless a classifier's input has the shape (N, ``channels``, ...)."""
+    if features.shape[1:2] != (channels,):
+        raise InputError(
+            f'features has the shape {tuple(features.shape)}, but needs (N, {channels}, ...): '
+            'move the channels to the second dimension, or change in_channels'
+        )
+
+
 class GyroplaneClassifier(nn.Module):
     """A hyperbolic replacement for the 1x1 convolution that classifies pixels (Eq. 11).
 
@@ -72,12 +81,7 @@ class GyroplaneClassifier(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Map features (N, C, ...) to logits (N, K, ...), with any trailing dimensions or none."""
-        channels = self.normals.shape[1]
-        if features.shape[1:2] != (channels,):
-            raise InputError(
-                f'features has the shape {tuple(features.shape)}, but needs (N, {channels}, ...): '
-                'move the channels to the second dimension, or change in_channels'
-            )
+        check_channels(features, self.normals.shape[1])
         return gyroplane_logits(
             features, self.offsets, self.normals, self.curvature, self.margin, self.feature_map
         )

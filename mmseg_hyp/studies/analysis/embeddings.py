@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.reporting.figures import COLOURS, escape_label, new_figure, save_figure
-from mmseg_hyp.studies.analysis.features import chosen, collect
+from mmseg_hyp.studies.analysis.features import ClassFeatures, Space, chosen, collect
 from mmseg_hyp.utils.files import csv_text, unique_depth, write_text
 from mmseg_hyp.utils.tables import text_table
 from mmseg_hyp.workflows.inference_run import InferenceRun
@@ -40,6 +40,27 @@ def study_embeddings(
     """
     studies = {folder.resolve() / FILE_NAME: read_study(folder) for folder in beside}
     space, classes = collect(run)
+    rows = measure_classes(space, classes)
+    study = {'space': space.name, 'domain': run.name, 'classes': rows}
+    write_text(out / FILE_NAME, json.dumps(study, indent=1))
+
+    header = ['class', 'pixels', 'mean norm', '% at the cap', *(f'CV to {kind}' for kind in KINDS)]
+    table, formatted_rows = [], []
+    for name, row in rows.items():
+        values = [row['norm'], row['at_cap']]
+        values += [statistics.fmean(row[kind].values()) for kind in KINDS]
+        table.append([name, row['pixels'], *values])
+        formatted_rows.append([name, row['pixels']] + [f'{value:.4f}' for value in values])
+    write_text(out / 'embeddings.csv', csv_text(header, table))
+    studies[out.resolve() / FILE_NAME] = study
+    depth = max(unique_depth([str(path) for path in studies]), 2)
+    labelled = {'/'.join(path.parts[-depth:-1]): result for path, result in studies.items()}
+    save_figure(_draw(labelled, chosen(classes, names, 2)), out / 'distances.png')
+    return text_table(header, formatted_rows)
+
+
+def measure_classes(space: Space, classes: Mapping[str, ClassFeatures]) -> dict[str, Any]:
+    """Return each class's norm, and the variation of its distances to each other class."""
     rows: dict[str, dict[str, Any]] = {}
     for name, features in classes.items():
         sample = features.sample.double()
@@ -58,22 +79,7 @@ def study_embeddings(
                 for key, other in others.items()
             },
         }
-    study = {'space': space.name, 'domain': run.name, 'classes': rows}
-    write_text(out / FILE_NAME, json.dumps(study, indent=1))
-
-    header = ['class', 'pixels', 'mean norm', '% at the cap', *(f'CV to {kind}' for kind in KINDS)]
-    table, formatted_rows = [], []
-    for name, row in rows.items():
-        values = [row['norm'], row['at_cap']]
-        values += [statistics.fmean(row[kind].values()) for kind in KINDS]
-        table.append([name, row['pixels'], *values])
-        formatted_rows.append([name, row['pixels']] + [f'{value:.4f}' for value in values])
-    write_text(out / 'embeddings.csv', csv_text(header, table))
-    studies[out.resolve() / FILE_NAME] = study
-    depth = max(unique_depth([str(path) for path in studies]), 2)
-    labelled = {'/'.join(path.parts[-depth:-1]): result for path, result in studies.items()}
-    save_figure(_draw(labelled, chosen(classes, names, 2)), out / 'distances.png')
-    return text_table(header, formatted_rows)
+    return rows
 
 
 def read_study(folder: Path) -> dict[str, Any]:

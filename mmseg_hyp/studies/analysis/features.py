@@ -23,6 +23,7 @@ from mmseg_hyp.geometry.distances import (
 )
 from mmseg_hyp.hierarchy import name_key
 from mmseg_hyp.models.classifier import GyroplaneClassifier
+from mmseg_hyp.models.cosine import CosineClassifier
 from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.ops.tiling import Stitched
 from mmseg_hyp.tasks.segmentation.models.coarse import last_head
@@ -83,6 +84,38 @@ class Ball:
         return gyroplane_distances(features, offsets, normals, *self.ball)
 
 
+class Sphere:
+    """The unit sphere of a cosine classifier, with the same methods. Distances are angles."""
+
+    name, cap = 'cosine', 0.0
+
+    def __init__(self, classifier: CosineClassifier) -> None:
+        self.classifier = classifier
+
+    def norms(self, lengths: Tensor) -> Tensor:
+        return torch.ones_like(lengths)
+
+    def distances(self, first: Tensor, second: Tensor) -> Tensor:
+        return _cosines(first, second).acos()
+
+    def to_planes(self, features: Tensor) -> Tensor:
+        return _cosines(features, self.classifier.directions.data.to(features)).abs().asin()
+
+
+def _cosines(first: Tensor, second: Tensor) -> Tensor:
+    return (functional.normalize(first) @ functional.normalize(second).T).clamp(-1, 1)
+
+
+type Space = Euclidean | Ball | Sphere
+
+
+def space_of(classifier: Any) -> Space:
+    """Return the space in which a classifier layer sees its features."""
+    if isinstance(classifier, GyroplaneClassifier):
+        return Ball(classifier)
+    return Sphere(classifier) if isinstance(classifier, CosineClassifier) else Euclidean(classifier)
+
+
 @dataclass(frozen=True)
 class ClassFeatures:
     """The features of the pixels of one class.
@@ -110,21 +143,45 @@ def flat_classifier(run: InferenceRun) -> Any:
     return require_classifier(head, 'be studied')
 
 
-def collect(run: InferenceRun) -> tuple[Euclidean | Ball, dict[str, ClassFeatures]]:
+class FeatureCollector:
+    """Keeps a sample of each class's features, and the sums of their embeddings' norms."""
+
+    def __init__(self, space: Space, classes: Sequence[str], ignore_index: int) -> None:
+        self.space, self.names, self.ignore_index = space, classes, ignore_index
+        capacity = max(_SAMPLED_PIXELS // len(classes), _MIN_PIXELS_PER_CLASS)
+        self._reservoirs = [Reservoir(capacity) for _ in classes]
+        self._sums = torch.zeros(len(classes), 2, dtype=torch.float64)
+
+    def add(self, features: Tensor, labels: Tensor) -> None:
+        """Add features (P, C) with their true classes (P,)."""
+        lengths = features.norm(dim=1).double()
+        measures = torch.stack([self.space.norms(lengths), 100.0 * (lengths >= self.space.cap)], 1)
+        for index in set(labels.unique().tolist()) - {self.ignore_index}:
+            self._reservoirs[index].offer(features, where=labels == index)
+            self._sums[index] += measures[labels == index].sum(0).cpu()
+
+    def classes(self) -> dict[str, ClassFeatures]:
+        """Return the features of each class that has occurred, by its name."""
+        classes = {}
+        for index, (name, reservoir) in enumerate(zip(self.names, self._reservoirs, strict=True)):
+            if reservoir.offered:
+                norm, at_cap = (self._sums[index] / reservoir.offered).tolist()
+                classes[name] = ClassFeatures(
+                    index, reservoir.offered, reservoir.rows()[0], norm, at_cap
+                )
+        if len(classes) < 2:
+            raise InputError('this study needs labels of at least two classes')
+        return classes
+
+
+def collect(run: InferenceRun) -> tuple[Space, dict[str, ClassFeatures]]:
     """Run the model on the dataset, and collect the features at the classifier's resolution.
 
     Returns:
         The classifier's feature space, and the features of each class that occurs, by its name.
     """
     classifier, tree = flat_classifier(run), run.spec.hierarchy
-    space = (
-        Ball(classifier) if isinstance(classifier, GyroplaneClassifier) else Euclidean(classifier)
-    )
-    reservoirs = [
-        Reservoir(max(_SAMPLED_PIXELS // tree.sizes[0], _MIN_PIXELS_PER_CLASS))
-        for _ in tree.classes
-    ]
-    sums = torch.zeros(tree.sizes[0], 2, dtype=torch.float64)
+    collector = FeatureCollector(space_of(classifier), tree.classes, run.ignore_index)
     captured: list[Tensor] = []
     with classifier.register_forward_pre_hook(lambda _, inputs: captured.extend(inputs[0])):
         for sample in run.predictions():
@@ -136,22 +193,8 @@ def collect(run: InferenceRun) -> tuple[Euclidean | Ball, dict[str, ClassFeature
                     'tile with --resolution, or --resolution full'
                 )
             check_labels(get_logits(sample, tree), get_labels(sample), run.ignore_index)
-            features, labels = _align_with_labels(captured.pop(0), sample)
-            lengths = features.norm(dim=1).double()
-            measures = torch.stack([space.norms(lengths), 100.0 * (lengths >= space.cap)], 1)
-            for index in set(labels.unique().tolist()) - {run.ignore_index}:
-                reservoirs[index].offer(features, where=labels == index)
-                sums[index] += measures[labels == index].sum(0).cpu()
-    classes = {}
-    for index, (name, reservoir) in enumerate(zip(tree.classes, reservoirs, strict=True)):
-        if reservoir.offered:
-            norm, at_cap = (sums[index] / reservoir.offered).tolist()
-            classes[name] = ClassFeatures(
-                index, reservoir.offered, reservoir.rows()[0], norm, at_cap
-            )
-    if len(classes) < 2:
-        raise InputError('this study needs labels of at least two classes')
-    return space, classes
+            collector.add(*_align_with_labels(captured.pop(0), sample))
+    return collector.space, collector.classes()
 
 
 def _align_with_labels(features: Tensor, sample: dict[str, Any]) -> tuple[Tensor, Tensor]:

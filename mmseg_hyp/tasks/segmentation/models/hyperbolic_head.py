@@ -1,14 +1,13 @@
 """Any stock decode head, made hyperbolic."""
 
+import functools
 from typing import Any
 
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from mmseg.registry import MODELS
 
 from mmseg_hyp.models.classifier import GyroplaneClassifier
-from mmseg_hyp.tasks.segmentation.models.chunked_loss import use_chunked_loss
-from mmseg_hyp.tasks.segmentation.models.loss_settings import corrected_head_arguments
-from mmseg_hyp.tasks.segmentation.models.stock_heads import stock_classifier, supported_head_class
+from mmseg_hyp.tasks.segmentation.models.flat_heads import build_flat_head
 
 
 @MODELS.register_module('HyperbolicHead')
@@ -30,8 +29,7 @@ def build_hyperbolic_head(
         feature_map: ``'exponential'`` or ``'clip'``; see ``GyroplaneClassifier``.
         **settings: The arguments of the stock head.
     """
-    head = supported_head_class(base)(**corrected_head_arguments(base, settings))
-    use_chunked_loss(head)
-    channels = stock_classifier(head).in_channels
-    head.conv_seg = GyroplaneClassifier(channels, head.num_classes, curvature, margin, feature_map)
-    return head
+    classifier = functools.partial(
+        GyroplaneClassifier, curvature=curvature, margin=margin, feature_map=feature_map
+    )
+    return build_flat_head(base, settings, classifier)
