@@ -10,7 +10,7 @@ from pathlib import Path
 from mmseg_hyp.reporting import results
 from mmseg_hyp.reporting.markup import markdown_table
 
-_PAGE = Path(__file__).resolve().parents[1] / 'docs/results.md'
+DOCS = Path(__file__).resolve().parents[1] / 'docs'
 
 
 def folder_of(*names: str) -> Callable[[str], Path]:
@@ -48,9 +48,16 @@ def train_and_test(
     return {name: entry['metrics'] for name, entry in domains.items()}
 
 
-def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[str]], names: int) -> None:
-    """Print a table, and put it between its two marks in ``docs/results.md``."""
+def publish(
+    name: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    names: int,
+    page: str = 'results.md',
+) -> None:
+    """Print a table, and put it between its two marks on a page of the docs."""
     table = markdown_table(header, rows, names)
     print(table)
     marks = re.compile(rf'(<!-- {name} -->\n).*?(<!-- end -->)', re.DOTALL)
-    _PAGE.write_text(marks.sub(lambda match: match[1] + table + match[2], _PAGE.read_text()))
+    path = DOCS / page
+    path.write_text(marks.sub(lambda match: match[1] + table + match[2], path.read_text()))

@@ -75,7 +75,10 @@ _SHIFT: tuple[Role, ...] = ('shift',)
 _ALL = _OWN + _SHIFT
 #: The paper's lead on WildDash, with DeepLabV3+: 62.53 against 58.98, and 9.52 against 13.53.
 GOALS = (
-    Claim('Under shift, the ball is more accurate on parents', _BALL, BASELINE, 'L1/mIoU', _SHIFT, 3),
+    Claim(
+        'Under shift, the ball is more accurate on parents',
+        _BALL, BASELINE, 'L1/mIoU', _SHIFT, 3,
+    ),
     Claim(
         'Under shift, the ball is better calibrated on parents',
         _BALL, BASELINE, 'L1/cwECE_top1', _SHIFT, -30, is_relative=True,
@@ -104,7 +107,10 @@ CLAIMS = (
         _FLAT, 'hssn', 'L0/cwECE_top1', _ALL, -30, is_relative=True,
     ),
     Claim('Flat models match HSSN on parents', _FLAT, 'hssn', 'L1/mIoU', _OWN, 1, is_equality=True),
-    Claim('Under shift, flat models are more accurate than HSSN', _FLAT, 'hssn', 'L1/mIoU', _SHIFT, 1),
+    Claim(
+        'Under shift, flat models are more accurate than HSSN',
+        _FLAT, 'hssn', 'L1/mIoU', _SHIFT, 1,
+    ),
     Claim(
         'A non-semantic tree serves HSSN as well',
         ('shuffled',), 'hssn', 'L0/mIoU', _OWN, 1, is_equality=True,

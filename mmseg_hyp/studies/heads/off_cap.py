@@ -23,7 +23,7 @@ class OffCapClassifier(GyroplaneClassifier):
     """Divides all features by one number, so that their mean squared length is 1.
 
     A typical embedding then has the norm tanh(1) = 0.76, and the paper's cap is three times as far
-    from the origin. As in batch norm, training takes the batch's mean, and prediction a running one.
+    from the origin. As in batch norm, training takes the batch's mean, and tests a running one.
     """
 
     mean_square: Tensor
