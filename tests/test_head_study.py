@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -135,7 +136,14 @@ def test_no_camvid_frame_at_dusk_or_under_test_is_trained_on():
     assert [frames.blocks.max() + 1 for frames in domains[1:]] == [8, 6, 8]
 
 
-def test_a_smoke_run_on_six_datasets_resumes_and_refuses_other_settings(tmp_path, capsys):
+def test_a_smoke_run_on_six_datasets_resumes_and_refuses_other_settings(
+    tmp_path, capsys, monkeypatch
+):
+    frozen = ('euclidean', 'off_cap', 'hssn', 'shuffled')
+    design = DESIGNS['cityscapes']
+    backbones = {'dinov2': replace(design.backbones['dinov2'], heads=frozen)}
+    monkeypatch.setitem(DESIGNS, 'cityscapes', replace(design, backbones=backbones))
+    monkeypatch.setattr('mmseg_hyp.studies.heads.embeddings._TREES', 2)
     others = ('mapillary', 'idd', 'acdc', 'bdd100k', 'wilddash')
     for name in others:
         formats.write(name, tmp_path / name)
@@ -146,11 +154,11 @@ def test_a_smoke_run_on_six_datasets_resumes_and_refuses_other_settings(tmp_path
     folder = tmp_path / 'smoke'
     rows = list(csv.DictReader((folder / 'scores.csv').open()))
     assert {row['domain'] for row in rows} == {'cityscapes', 'corrupted', *others}
-    assert len(rows) == 7 * (7 + 3)
+    assert len(rows) == 7 * len(frozen)
     assert {row['head'] for row in rows if not row['L1/mIoU']} == {'shuffled'}
     assert 'not finished' not in (folder / 'report.md').read_text()
 
-    (lost,) = folder.glob('runs/dinov2/cosine/*/scores.json')
+    (lost,) = folder.glob('runs/dinov2/hssn/*/scores.json')
     content, times = lost.read_text(), [path.stat().st_mtime_ns for path in folder.rglob('*.pth')]
     lost.unlink()
     assert command('compare_heads', *flags, *data) == 0

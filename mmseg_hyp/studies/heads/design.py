@@ -1,5 +1,6 @@
 """What the study trains, and on which frames it tunes and tests."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -10,6 +11,7 @@ Selection = Callable[[Sequence[str]], Sequence[str]]
 #: to decide anything.
 Role = Literal['val', 'own', 'shift', 'extra']
 VAL = 'val'
+_SMOKE_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class Domain:
         select: Chooses the frames.
         most: If there are more frames, this many are taken at equal distances.
         severity: If it is given, the frames take turns among all corruptions, at this severity.
+        label_side: Labels with a longer short side are reduced to this, which saves time.
     """
 
     name: str
@@ -95,6 +98,7 @@ class Domain:
     select: Selection = list
     most: int | None = None
     severity: int | None = None
+    label_side: int | None = None
 
 
 @dataclass(frozen=True)
@@ -121,8 +125,13 @@ class Design:
         return replace(self, backbones=backbones)
 
     def as_smoke_run(self) -> 'Design':
-        domains = tuple(replace(domain, most=2) for domain in self.domains)
-        return replace(self.with_backbones(seeds=1, trials=1), domains=domains, smoke=True)
+        small = {'working_resolution': f'resize:{_SMOKE_SIDE}', 'train_dataloader.num_workers': 0}
+        backbones = {
+            name: replace(each, seeds=1, trials=1, options={**each.options, **small})
+            for name, each in self.backbones.items()
+        }
+        domains = tuple(replace(each, most=2, label_side=_SMOKE_SIDE) for each in self.domains)
+        return replace(self, backbones=backbones, domains=domains, smoke=True)
 
 
 def _at_dusk(names: Sequence[str]) -> list[str]:
@@ -155,8 +164,8 @@ _FINE_TUNED = Backbone(
     'camvid/flat_euc_r18.py',
     ('euclidean', 'cosine', BEST_HYPERBOLIC),
     seeds=3,
-    trials=1,
-    steps=400,
+    trials=3,
+    steps=300,
     options={
         'working_resolution': 'resize:180',
         'model.backbone.frozen_stages': 2,
@@ -164,17 +173,19 @@ _FINE_TUNED = Backbone(
         'train_dataloader.dataset.pipeline.2.crop_size': (128, 128),
     },
 )
+#: Its labels keep every third row and column of a CamVid frame.
+_reduced = functools.partial(Domain, label_side=120)
 _CAMVID = Design(
     'camvid',
     _by_day,
     {'dinov2': _FROZEN, 'resnet': _FINE_TUNED},
     (
-        Domain(VAL, 'val', 'camvid', ('val',), most=34),
-        Domain('day', 'own', 'camvid', ('test',), _by_day, most=57),
-        Domain('dusk', 'shift', 'camvid', ('train', 'test'), _at_dusk, most=62),
-        Domain('corrupted', 'shift', 'camvid', ('test',), _by_day, most=60, severity=3),
-        Domain('mapillary', 'extra', 'mapillary', most=60),
-        Domain('bdd100k', 'extra', 'bdd100k', most=60),
+        _reduced(VAL, 'val', 'camvid', ('val',), most=34),
+        _reduced('day', 'own', 'camvid', ('test',), _by_day, most=57),
+        _reduced('dusk', 'shift', 'camvid', ('train', 'test'), _at_dusk, most=62),
+        _reduced('corrupted', 'shift', 'camvid', ('test',), _by_day, most=60, severity=3),
+        _reduced('mapillary', 'extra', 'mapillary', most=60),
+        _reduced('bdd100k', 'extra', 'bdd100k', most=60),
     ),
 )
 

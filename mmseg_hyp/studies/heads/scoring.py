@@ -3,7 +3,6 @@
 Shapes: C channels, K logits, h x w pixels at the classifier's resolution.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,7 +25,7 @@ from mmseg_hyp.ops.precision import without_tf32
 from mmseg_hyp.ops.resizing import Resize, Resized
 from mmseg_hyp.reporting.stored_bootstrap import encode
 from mmseg_hyp.studies.heads.embeddings import EmbeddingMeasures
-from mmseg_hyp.studies.heads.frames import Frame, Frames
+from mmseg_hyp.studies.heads.frames import Frames
 from mmseg_hyp.tasks.segmentation.feature_hook import FeatureCacheHook
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 from mmseg_hyp.tasks.segmentation.resolution import resolution_of
@@ -36,20 +35,15 @@ from mmseg_hyp.workflows.predictor import Predictor
 SCALED = ' scaled'
 #: `test` asks for 8 blocks. With 5, its intervals held in 91% of the simulated trials or more.
 _FEWEST_BLOCKS = 5
-#: The labels of a domain that decides nothing are reduced to this short side.
-_EXTRA_SIDE = 720
 _GPU_WORKERS = 4
 
 
 class _Output(NamedTuple):
-    frame: Frame
     features: Tensor  # (1, C, h, w)
     logits: Tensor  # (1, K, h, w)
-
-    @property
-    def coarse_labels(self) -> Tensor:
-        """The label (h, w) at the centre of each embedding."""
-        return _resized_labels(self.frame.labels, self.logits.shape[2:]).to(self.logits.device)
+    coarse_labels: Tensor  # (h, w), at the centre of each embedding
+    labels: Tensor  # at the size that is scored
+    block: int
 
 
 class Scorer:
@@ -95,7 +89,7 @@ class Scorer:
         blocks: list[Any] = [0] * len(sizes)
         for output in self._outputs(frames):
             counts = [self._count(metric, output, each) for each in temperatures.values()]
-            blocks[output.frame.block] += np.stack(counts)
+            blocks[output.block] += np.stack(counts)
             if embeddings:
                 pixels = (each[0].flatten(1).T for each in (output.features, output.logits))
                 embeddings.add(next(pixels), next(pixels), output.coarse_labels.flatten())
@@ -121,7 +115,7 @@ class Scorer:
         return metric
 
     def _count(self, metric: HierarchyMetric, output: _Output, temperature: float) -> Any:
-        labels = output.frame.labels
+        labels = output.labels
         values = Resized(output.logits[0].contiguous() / temperature, (Resize(labels.shape),))
         logits = Logits(values, self.tree, self.is_hssn)
         return count_image(logits, labels, metric.bins, IGNORED, ()).cpu().numpy()
@@ -137,13 +131,15 @@ class Scorer:
                 image, shape = frame.image, tuple(frame.image.shape[1:])
                 if resolution and (size := resolution.size_of(shape)) != shape:
                     image = resize_in_chunks(image, size)
-                if frames.domain.role == 'extra' and min(shape) > _EXTRA_SIDE:
-                    reduced = [math.ceil(side * _EXTRA_SIDE / min(shape)) for side in shape]
-                    frame = frame._replace(labels=_resized_labels(frame.labels, reduced))
+                labels, side = frame.labels, frames.domain.label_side
+                if side and min(shape) > side:
+                    reduced = [round(each * side / min(shape)) for each in shape]
+                    labels = _resized_labels(labels, reduced)
                 with torch.no_grad(), without_tf32():
                     inputs = model.data_preprocessor({'inputs': [image]})['inputs']
                     logits = model.decode_head(model.extract_feat(inputs))
-                yield _Output(frame, captured.pop(), logits)
+                coarse = _resized_labels(frame.labels, logits.shape[2:]).to(logits.device)
+                yield _Output(captured.pop(), logits, coarse, labels, frame.block)
 
 
 def _resized_labels(labels: Tensor, size: Sequence[int]) -> Tensor:

@@ -1,7 +1,7 @@
 """Training one run of the study, as the ``train`` command would."""
 
-import contextlib
 import io
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -39,21 +39,23 @@ def train_run(run: Run, design: Design, frames: Frames, work_dir: Path) -> None:
         smoke=design.smoke,
         resume=not design.smoke,
     )
-    with preserved_state(), contextlib.redirect_stdout(io.StringIO()):
+    unshown = io.StringIO()
+    with preserved_state(), redirect_stdout(unshown), redirect_stderr(unshown):
         train(options)
 
 
 def config_options(run: Run, design: Design, frames: Frames, work_dir: Path) -> dict[str, Any]:
     """Return what turns the backbone's Euclidean config into that of a run."""
     backbone, head = design.backbones[run.backbone], HEADS[run.head]
-    config = load_config(backbone.config)
+    config, dataset = load_config(backbone.config), frames.sources[0][0]
     options = {
         **backbone.options,
         'train_cfg.max_iters': backbone.steps,
-        'train_dataloader.dataset.type': type(frames.sources[0][0]).__name__,
-        'train_dataloader.dataset.indices': [index for _, index in frames.sources],
+        'train_dataloader.dataset.type': type(dataset).__name__,
         **dict.fromkeys(('val_cfg', 'val_dataloader', 'val_evaluator')),
     }
+    if len(frames) < len(dataset):
+        options['train_dataloader.dataset.indices'] = [index for _, index in frames.sources]
     if not torch.cuda.is_available():  # A worker would take its core from another training.
         options['train_dataloader.num_workers'] = 0
     if 'feature_cache' in config.default_hooks:
