@@ -196,7 +196,9 @@ def _large(folder: Path, device: str) -> Iterator[Case]:
         root = folder / f'{classes} classes'
         for kind, mode in (('images', 'RGB'), ('masks', 'L')):
             (root / kind / 'test').mkdir(parents=True)
-            Image.new(mode, (4000, 3000), 1).save(root / kind / 'test/one.png')
+            picture = Image.new(mode, (4000, 3000), 1)
+            picture.paste(0, (0, 0, 4000, 1000))  # Labels of a single class are refused.
+            picture.save(root / kind / 'test/one.png')
         tree_of(classes, 2).save(root / 'hierarchy.yaml')
         options = {
             'model.backbone.stem_channels': 8,
