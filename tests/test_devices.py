@@ -14,6 +14,7 @@ from mmseg_hyp import GroupCrossEntropy, GyroplaneClassifier, HierarchyScores, H
 from mmseg_hyp.config.final import set_precision
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.errors import InputError
+from mmseg_hyp.models.cosine import CosineClassifier
 from mmseg_hyp.ops.resizing import Resize, Resized
 from mmseg_hyp.tasks.segmentation.metric import HierarchyMetric
 from mmseg_hyp.tasks.stereo.head import DisparityHead
@@ -32,6 +33,12 @@ def classifier_work(batch, size, device):
     classifier = GyroplaneClassifier(512, 19).to(device)
     torch.nn.init.normal_(classifier.normals)
     return classifier, [features], [features, classifier.offsets, classifier.normals]
+
+
+def cosine_work(batch, size, device):
+    features = torch.randn(batch, 16, size[0] // 4, size[1] // 4).to(device)
+    classifier = CosineClassifier(16, 19).to(device)
+    return classifier, [features], [features, classifier.directions, classifier.scale]
 
 
 def loss_work(kind, groups=None):
@@ -61,6 +68,7 @@ def stereo_work(**settings):
 
 WORK = {
     'classifier': classifier_work,
+    'cosine classifier': cosine_work,
     'cross-entropy': loss_work(GroupCrossEntropy),
     'cross-entropy with groups': loss_work(GroupCrossEntropy, GROUPS),
     'HSSN': loss_work(HSSNLoss),
@@ -113,7 +121,7 @@ def test_it_compiles_without_a_graph_break_to_the_same_values(name, device):
         forward_and_backward(compiled, arguments, inputs),
         forward_and_backward(function, arguments, inputs),
         rtol=1e-4,
-        atol=2e-4 if name == 'classifier' else 1e-5,
+        atol=2e-4 if 'classifier' in name else 1e-5,
     )
 
 

@@ -86,6 +86,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(stop, file=sys.stderr)
         return 128 + stop.signal_number
     except Exception as error:
+        if isinstance(error.__context__, KeyboardInterrupt):  # MMEngine turns some into errors.
+            return 128 + signal.SIGINT
         print(f'error: {_describe(error)}', file=sys.stderr)
         return 1
 

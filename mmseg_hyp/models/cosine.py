@@ -1,6 +1,7 @@
 """The cosine classifier, as a plain torch module."""
 
 import math
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +47,8 @@ class CosineClassifier(nn.Module):
         """Map features (N, C, ...) to logits (N, K, ...), which are at least float32."""
         check_channels(features, self.directions.shape[1])
         dtype = torch.promote_types(features.dtype, torch.float32)
-        with without_autocast(features.device), without_tf32():
+        precision = nullcontext() if torch.compiler.is_compiling() else without_tf32()
+        with without_autocast(features.device), precision:
             pixels = features.to(dtype).movedim(1, -1)
             weights = self.scale.to(dtype) * functional.normalize(self.directions.to(dtype), dim=1)
             norms = pixels.square().sum(-1, keepdim=True).clamp_min(_MIN_NORM**2).sqrt()

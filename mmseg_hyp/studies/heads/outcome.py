@@ -27,8 +27,8 @@ class Outcome:
         self.design, self.progress = design, read_progress(design, work_dir)
         if not self.progress.records:
             raise InputError(
-                f'{work_dir} has no finished run of this study: run it first, or give its '
-                '--work-dir'
+                f'{work_dir} has no finished run of this study, trained and also tested. Tests '
+                'follow the tuning of all heads: run the study further, or give its --work-dir'
             )
         self._runs = {
             key: Run(key[1], key[0], pool_seeds(seeds) if len(seeds) > 1 else seeds[0], work_dir)

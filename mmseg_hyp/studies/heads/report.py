@@ -10,11 +10,11 @@ from mmseg_hyp.studies.heads.design import Design
 from mmseg_hyp.studies.heads.figure import draw_differences
 from mmseg_hyp.studies.heads.outcome import BASELINE, Outcome
 from mmseg_hyp.studies.heads.tables import all_tables
-from mmseg_hyp.studies.reproduction.comparison import SMOKE_NOTE
 from mmseg_hyp.utils.files import csv_text, write_text
 from mmseg_hyp.utils.tables import text_table
 
 FIGURE = 'differences.png'
+SMOKE_NOTE = 'SMOKE RUN, of a few steps from random weights: these numbers mean nothing.'
 _LEGEND = (
     'Brackets hold 95% intervals, which need two seeds. They cover the seeds and the images. For '
     'the measures of embeddings, and for domains of very few frames, they cover only the seeds.'
@@ -32,7 +32,10 @@ def write_report(design: Design, work_dir: Path) -> str:
     for title, header, rows, names in tables.values():
         parts += [f'## {title}', markdown_table(header, rows, names).rstrip()]
     write_text(work_dir / 'report.md', '\n\n'.join(parts) + '\n')
-    save_figure(draw_differences(outcome), work_dir / FIGURE)
+    figure = draw_differences(outcome)
+    if design.smoke:
+        figure.supxlabel(SMOKE_NOTE)
+    save_figure(figure, work_dir / FIGURE)
     write_text(work_dir / 'scores.csv', _scores_csv(outcome))
     header = ['backbone', 'head', 'minus', 'domain', 'score', 'difference', 'low', 'high']
     write_text(work_dir / 'differences.csv', csv_text(header, _differences(outcome)))

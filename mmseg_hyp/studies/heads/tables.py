@@ -143,7 +143,8 @@ def _norms(outcome: Outcome) -> Table:
     columns['% at the cap'] = (own, '% at the cap', 1)
     for domain in outcome.domains('own', 'shift'):
         columns[f'AUROC, {domain}'] = (domain, 'AUROC of the length', 1)
-    return _measures(outcome, 'Percentiles of the norm, and how well it finds errors', columns)
+    title = "Percentiles of the norm, and how well the feature's length before any cap finds errors"
+    return _measures(outcome, title, columns)
 
 
 def _distances(outcome: Outcome) -> Table:

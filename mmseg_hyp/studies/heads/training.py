@@ -11,6 +11,7 @@ import mmseg_hyp.studies.heads.off_cap  # noqa: F401
 from mmseg_hyp.checkpoints.work_dirs import FINISHED
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.config.options import Options
+from mmseg_hyp.errors import Terminated
 from mmseg_hyp.hierarchy import Hierarchy
 from mmseg_hyp.studies.analysis.parent_bias import shuffled
 from mmseg_hyp.studies.heads.design import HEADS, Design
@@ -40,8 +41,11 @@ def train_run(run: Run, design: Design, frames: Frames, work_dir: Path) -> None:
         resume=not design.smoke,
     )
     unshown = io.StringIO()
-    with preserved_state(), redirect_stdout(unshown), redirect_stderr(unshown):
-        train(options)
+    try:
+        with preserved_state(), redirect_stdout(unshown), redirect_stderr(unshown):
+            train(options)
+    except Terminated as stop:
+        raise Terminated('Stopped. Repeat the command to go on', stop.signal_number) from None
 
 
 def config_options(run: Run, design: Design, frames: Frames, work_dir: Path) -> dict[str, Any]:
