@@ -10,11 +10,13 @@ import pytest
 import torch
 from scipy import stats
 
+from mmseg_hyp import GyroplaneClassifier, Hierarchy
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.reporting.comparison import Difference
 from mmseg_hyp.reporting.stored_bootstrap import encode
 from mmseg_hyp.studies.heads import claims
 from mmseg_hyp.studies.heads.design import DESIGNS, HEADS, Design, Domain
+from mmseg_hyp.studies.heads.embeddings import EmbeddingMeasures
 from mmseg_hyp.studies.heads.frames import find_frames
 from mmseg_hyp.studies.heads.off_cap import OffCapClassifier
 from mmseg_hyp.studies.heads.outcome import Outcome
@@ -114,10 +116,9 @@ def test_features_of_any_scale_stay_off_the_cap_and_keep_their_ratios():
 
 
 def test_scores_equal_those_of_the_test_command(trained, streets, tmp_path, without_report):
-    design = Design('cityscapes', list, {}, (Domain('all', 'own', 'cityscapes'),))
+    design = Design('cityscapes', list, {}, (Domain('all', 'extra', 'cityscapes'),))
     _, (frames,) = find_frames(design, {'cityscapes': streets})
-    scorer, halved = Scorer(trained, tmp_path), tmp_path / 'halved.pth'
-    found = scorer.score(frames, temperature=2)['metrics']
+    found, halved = Scorer(trained, tmp_path).score(frames, 2)['metrics'], tmp_path / 'halved.pth'
     checkpoint = torch.load(trained, weights_only=False)
     checkpoint['state_dict']['decode_head.conv_seg.normals'] /= 2
     torch.save(checkpoint, halved)
@@ -125,6 +126,17 @@ def test_scores_equal_those_of_the_test_command(trained, streets, tmp_path, with
         assert command('test', TINY, file, '--data-root', streets, '--work-dir', tmp_path) == 0
         expected = results_in(tmp_path)['domains']['cityscapes']['metrics']
         assert {key: found[key + ending] for key in expected} == pytest.approx(expected, abs=0.01)
+
+
+def test_norms_and_their_auroc_by_hand():
+    """Of the four pairs of an error and a hit, the error is the shorter feature in three."""
+    tree = Hierarchy.load({'a': ['w', 'x'], 'b': ['y', 'z']})
+    measures = EmbeddingMeasures(GyroplaneClassifier(2, 4, margin=4e-3), tree, ())
+    features = torch.tensor([[0.5, 0], [0, 1], [1.5, 0], [0, 4], [9, 9]])
+    measures.add(features, torch.eye(4)[[1, 2, 1, 2, 0]], torch.tensor([0, 2, 0, 2, 255]))
+    found = measures.compute()
+    assert (found['AUROC of the length'], found['% at the cap']) == (75, 25)
+    assert found['norm p50'] == pytest.approx((math.tanh(1) + math.tanh(1.5)) / 2)
 
 
 def test_no_camvid_frame_at_dusk_or_under_test_is_trained_on():
@@ -139,7 +151,7 @@ def test_no_camvid_frame_at_dusk_or_under_test_is_trained_on():
 def test_a_smoke_run_on_six_datasets_resumes_and_refuses_other_settings(
     tmp_path, capsys, monkeypatch
 ):
-    frozen = ('euclidean', 'off_cap', 'hssn', 'shuffled')
+    frozen = ('off_cap', 'hssn', 'shuffled')
     design = DESIGNS['cityscapes']
     backbones = {'dinov2': replace(design.backbones['dinov2'], heads=frozen)}
     monkeypatch.setitem(DESIGNS, 'cityscapes', replace(design, backbones=backbones))
@@ -150,6 +162,7 @@ def test_a_smoke_run_on_six_datasets_resumes_and_refuses_other_settings(
     save_model(tmp_path / 'backbone')
     flags = ['cityscapes', '--smoke', '--work-dir', tmp_path, '--backbone', tmp_path / 'backbone']
     data = ['--data', *(f'{name}={tmp_path / name}' for name in others)]
+    assert command('compare_heads', *flags[:-1], tmp_path / 'idd', *data) == 1
     assert command('compare_heads', *flags, *data) == 0
     folder = tmp_path / 'smoke'
     rows = list(csv.DictReader((folder / 'scores.csv').open()))

@@ -82,7 +82,8 @@ def _require_same_settings(design: Design, frames: Sequence[Frames], work_dir: P
         digest = hashlib.sha256(repr(each.names).encode()).hexdigest()[:16]
         settings[f'the frames of {each.domain.name}'] = digest
     path = work_dir / _SETTINGS_FILE
-    if not path.exists():
+    # Until something has been trained, a mistyped flag can be corrected.
+    if not (path.exists() and any(work_dir.glob('runs/*/*/*/*.pth'))):
         write_text(path, json.dumps(settings, indent=1))
     stored = json.loads(path.read_bytes())
     if changed := [key for key in stored | settings if stored.get(key) != settings.get(key)]:
