@@ -10,8 +10,8 @@ from mmseg_hyp.studies.heads.design import HEADS
 from mmseg_hyp.studies.heads.outcome import BASELINE, Outcome
 
 _AXES = (
-    'Level 1 mIoU, in points above the Euclidean head\n(right is better)',
-    "Level 1 cwECE_top1, in % above the Euclidean head's\n(left is better)",
+    "Level 1 mIoU minus the Euclidean head's,\nin points (right is better)",
+    "Level 1 cwECE_top1 minus the Euclidean\nhead's, in % of it (left is better)",
 )
 _MARKERS = 'osD^vP*'
 

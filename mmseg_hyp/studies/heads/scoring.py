@@ -64,7 +64,7 @@ class Scorer:
     def tuning_score(self, frames: Frames) -> float:
         """Return the mean of the mIoU of both levels."""
         metric = self._metric(frames)
-        total = sum(self._count(metric, each, 1) for each in self._outputs(frames))
+        total: Any = sum(self._count(metric, each, 1) for each in self._outputs(frames))
         scores = metric.score_array(total)
         return (scores['L0/mIoU'] + scores['L1/mIoU']) / 2
 
