@@ -25,7 +25,7 @@ def write_report(design: Design, work_dir: Path) -> str:
     """Write ``report.md``, its figure and two CSV files, and return the main table as text."""
     outcome = Outcome(design, work_dir)
     tables = all_tables(outcome)
-    notes = ['SMOKE RUN of a few steps: these values mean nothing.'] if design.smoke else []
+    notes = [SMOKE_NOTE] if design.smoke else []
     if outcome.progress.jobs:
         notes.append('The study is not finished: repeat its command to go on.')
     parts = [f'# Heads trained on {design.dataset}', *notes, f'![Differences]({FIGURE})', _LEGEND]

@@ -47,7 +47,7 @@ def _interval(difference: Difference | None, is_relative: bool) -> str:
     if difference is None:
         return ''
     digits, unit = (0, '%') if is_relative else (1, '')
-    value, low, high = (f'{each:+z.{digits}f}' for each in difference)
+    value, low, high = (f'{each:+.{digits}f}' for each in difference)
     return f'{value}{unit} [{low}, {high}]' if math.isfinite(difference.low) else value + unit
 
 
