@@ -37,7 +37,8 @@ nav:
       - Work with images of any size: resolution.md
       - Use any model in plain PyTorch: pytorch.md
   - Regression:
-      - Losses and horizon lines: horizon.md
+      - Any task, in plain PyTorch: regression.md
+      - Horizon lines: horizon.md
       - Stereo disparity: stereo.md
   - Evidence:
       - Results: results.md
