@@ -10,8 +10,8 @@ from scipy import stats
 from mmseg_hyp import Calibrator, Hierarchy
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import BackoffCounts
-from mmseg_hyp.evaluation.risk_control import RiskEstimate
 from mmseg_hyp.evaluation.temperature import LogitSample
+from mmseg_hyp.ops.risk_control import RiskEstimate
 
 TREE = {'ground': ['road', 'grass'], 'vehicle': ['car', 'bus']}
 

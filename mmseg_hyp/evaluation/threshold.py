@@ -8,8 +8,8 @@ import numpy as np
 
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.backoff import STEPS, BackoffCounts
-from mmseg_hyp.evaluation.risk_control import RiskEstimate, check_confidence, fewest_images
 from mmseg_hyp.evaluation.temperature import LogitSample
+from mmseg_hyp.ops.risk_control import RiskEstimate, check_confidence, fewest_images
 
 #: In percent.
 DEFAULT_CONFIDENCE = 90
