@@ -40,6 +40,7 @@ nav:
       - Any task, in plain PyTorch: regression.md
       - Horizon lines: horizon.md
       - Stereo disparity: stereo.md
+      - Stereo data: stereo-data.md
   - Evidence:
       - Results: results.md
       - The study of heads: head-study.md

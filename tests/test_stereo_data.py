@@ -133,22 +133,6 @@ def test_kitti_is_split_and_is_not_taken_for_scene_flow(tmp_path, name, folders)
         load('sceneflow', tmp_path / 'data_scene_flow')
 
 
-def test_middleburys_size_gives_the_scale(tmp_path):
-    for name in ('im2', 'im6'):
-        write_png(tmp_path / f'cones/{name}.png')
-    write_png(tmp_path / 'cones/disp2.png', np.full((2, 3), 12, np.uint8))
-    with pytest.raises(ValueError, match='middlebury/quarter'):
-        load('middlebury', tmp_path)
-    assert load('middlebury', tmp_path, subset='quarter')[0]['data_samples']['truth'][0, 0] == 3
-    write_png(tmp_path / 'cones/disp2.png', np.full((2, 450), 12, np.uint8))
-    with pytest.raises(ValueError, match='450 px wide, so it is of middlebury/quarter'):
-        load('middlebury', tmp_path, subset='full')
-    for size in 'QH':
-        write_pfm(tmp_path / f'training{size}/Piano/disp0GT.pfm')
-    with pytest.raises(ValueError, match='several sizes'):
-        load('middlebury', tmp_path)
-
-
 def test_rgba_and_grey_views_read_as_rgb_and_other_sizes_are_refused(tmp_path):
     write_scene(tmp_path, 'frames_cleanpass', 'disparity', 'TEST/A/0')
     folder = tmp_path / 'frames_cleanpass/TEST/A/0'

@@ -54,7 +54,8 @@ class ModelSpec:
         branches: The branches of its ``Hierarchy``, if the model has classes.
         palette: A colour for each class.
         image_format: The settings of its ``ImageFormat``, if the training recorded them.
-        training_data: The fields of a ``TrainingRecord``, if it was trained on an own folder.
+        training_data: The fields of a ``TrainingRecord``, if it was trained on an own folder. A
+            stereo model has the identifiers of its training pairs here.
         unknown_classes: The classes that its training held out.
     """
 

@@ -41,7 +41,7 @@ def read_disparity(path: str | os.PathLike[str], scale: float | None = None) -> 
         if scale is None:
             raise InputError(
                 'has 8 bits, and the file does not say what one step is: give its scale '
-                '(for Middlebury, 4 at quarter size, 3 at third, 2 at half and 1 at full)'
+                '(the stored value of a disparity of one pixel)'
             )
     return values / np.float32(scale)
 
@@ -78,19 +78,21 @@ def _read_png(path: Path) -> tuple[np.ndarray, int | None]:
     return values, _SIXTEEN_BIT_SCALE if stored.itemsize > 1 else None
 
 
+def read_size(path: Path) -> tuple[int, int]:
+    """Read the width and height of an image or a disparity map from its header."""
+    if not path.is_file():
+        raise FileNotFoundError(f'there is no file {path}')
+    with reading(path):
+        if _is_pfm(path):
+            height, width, _ = _pfm_layout(path)[0]
+            return width, height
+        with open_image(path) as image:
+            return image.size
+
+
 def check_sizes(*paths: Path) -> None:
     """Raise an error if the files of a stereo pair differ in size. Only their headers are read."""
-    sizes = []
-    for path in paths:
-        if not path.is_file():
-            raise FileNotFoundError(f'there is no file {path}')
-        with reading(path):
-            if _is_pfm(path):
-                height, width, _ = _pfm_layout(path)[0]
-                sizes.append((width, height))
-            else:
-                with open_image(path) as image:
-                    sizes.append(image.size)
+    sizes = [read_size(path) for path in paths]
     if len(set(sizes)) > 1:
         found = ', '.join(f'{path} is {w}x{h}' for path, (w, h) in zip(paths, sizes, strict=True))
         raise InputError(f'the files of a pair must have one size, but {found}')

@@ -1,9 +1,10 @@
 """Stereo datasets (Scene Flow, KITTI, Middlebury, generated planes) and their pipeline step."""
 
+import dataclasses
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,7 +16,7 @@ from mmseg.registry import DATASETS, TRANSFORMS
 from mmseg_hyp.data.image_format import ImageFormat
 from mmseg_hyp.errors import InputError, abbreviate
 from mmseg_hyp.rbc.stereo import check_sizes, read_disparity
-from mmseg_hyp.tasks.stereo import layouts
+from mmseg_hyp.tasks.stereo import layouts, middlebury
 from mmseg_hyp.tasks.stereo.layouts import Pair
 from mmseg_hyp.tasks.stereo.scenes import generate_pair
 from mmseg_hyp.utils.files import unique_depth
@@ -23,6 +24,8 @@ from mmseg_hyp.utils.files import unique_depth
 _LOGGER = logging.getLogger(__name__)
 #: KITTI has no validation split. PSMNet trains on this many pairs and validates on the rest.
 _KITTI_TRAINING_PAIRS = 160
+#: A checkpoint records at most this many pairs of each dataset that it was trained on.
+_RECORDED_PAIRS = 2000
 
 
 @TRANSFORMS.register_module()
@@ -63,11 +66,19 @@ class StereoDataset(BaseDataset):
         data_root: The folder that the archives were unpacked in.
         split: One of ``splits``. The default is the first.
         subset: One of ``subsets``.
+        trained_on: Identifies the pairs that the model to be scored was trained on. Without a
+            ``split``, a dataset that has any of them takes its ``held_out_split``.
         **settings: Arguments of ``BaseDataset``, such as ``pipeline``.
+
+    Attributes:
+        left_out: The files that are not used, by the reason.
+        notes: What was decided on the user's behalf.
     """
 
     splits: ClassVar[tuple[str, ...]]
     subsets: ClassVar[tuple[str, ...]] = ()
+    #: The split that is scored by default for a model that was trained on this dataset.
+    held_out_split: ClassVar[str] = 'test'
     #: What the folder should hold, for error messages.
     expected: ClassVar[str] = ''
     #: Disparities from this value up count as unknown.
@@ -78,11 +89,15 @@ class StereoDataset(BaseDataset):
         data_root: str | os.PathLike[str] = '',
         split: str | None = None,
         subset: str | None = None,
+        trained_on: Collection[str] = (),
         **settings: Any,
     ) -> None:
         self.root = Path(data_root).expanduser()
         self.split = split or self.splits[0]
-        self.subset = subset
+        self.subset, self.trained_on = subset, frozenset(trained_on)
+        self.is_split_named = bool(split)
+        self.left_out: dict[str, list[str]] = {}
+        self.notes: list[str] = []
         self.layout = f'{type(self).__name__} {subset}' if subset else type(self).__name__
         for kind, given, known in (('split', split, self.splits), ('subset', subset, self.subsets)):
             if given and given not in known:
@@ -99,6 +114,35 @@ class StereoDataset(BaseDataset):
     def load_data_list(self) -> list[dict[str, Any]]:
         if not self.root.is_dir():
             raise FileNotFoundError(f'there is no folder {self.root}, for {self.expected}')
+        pairs = self._usable_pairs()
+        if self.trained_on:
+            pairs = self._apart_from_training(pairs)
+        for reason, files in self.left_out.items():
+            if files:
+                count = f'{len(files)} {reason.replace("_", " ")}'
+                _LOGGER.warning(f'{self.root}: left out {count}: {abbreviate(files)}')
+        for note in self.notes:
+            _LOGGER.warning(f'{self.root}: {note}')
+        self.description = {
+            'folder': str(self.root),
+            'split': self.split,
+            'layout': self.layout,
+            'left_out': {reason: len(files) for reason, files in self.left_out.items()},
+            'notes': self.notes,
+        }
+        self._metainfo['name_depth'] = unique_depth([str(pair.left) for pair in pairs])
+        return [
+            {
+                'pair': pair,
+                'img_path': str(pair.left),
+                'seg_map_path': str(pair.disparity),
+                'sequence': pair.scene,
+            }
+            for pair in pairs
+        ]
+
+    def _usable_pairs(self) -> list[Pair]:
+        self.left_out = {}
         pairs = self.find_pairs()
         usable = [pair for pair in pairs if pair.disparity]
         if not usable:
@@ -107,22 +151,51 @@ class StereoDataset(BaseDataset):
                 f'{self.root} has no pairs of {self.layout} with their disparities, in the split '
                 f'{self.split!r}. {hint}'
             )
-        if unlabelled := [str(pair.left) for pair in pairs if not pair.disparity]:
-            _LOGGER.warning(
-                f'{self.root}: these pairs are left out, because they have no disparities: '
-                f'{abbreviate(unlabelled)}'
+        unlabelled = [str(pair.left) for pair in pairs if not pair.disparity]
+        self.left_out['pairs_without_usable_disparities'] = unlabelled
+        return usable
+
+    def _apart_from_training(self, pairs: list[Pair]) -> list[Pair]:
+        """Keep the training pairs out of a default split, and count them in a named one."""
+        trained = self._trained_among(pairs)
+        if trained and self.is_split_named:
+            self.notes.append(
+                f'The model was trained on {len(trained)} of these {len(pairs)} pairs, so their '
+                'scores flatter it.'
             )
-        self.description = {
-            'folder': str(self.root),
-            'split': self.split,
-            'layout': self.layout,
-            'left_out': {'pairs_without_usable_disparities': len(unlabelled)},
-        }
-        self._metainfo['name_depth'] = unique_depth([str(pair.left) for pair in usable])
-        return [
-            {'pair': pair, 'img_path': str(pair.left), 'seg_map_path': str(pair.disparity)}
-            for pair in usable
-        ]
+        if not trained or self.is_split_named:
+            return pairs
+
+        refusal = InputError(
+            f'the model was trained on the pairs in {self.root}, and none is held out there: test '
+            f'on other pairs, or name the split, as in NAME:{self.split}=DIR, to score them anyway'
+        )
+        if self.split != self.held_out_split:
+            self.split = self.held_out_split
+            try:
+                pairs = self._usable_pairs()
+            except InputError as error:
+                raise InputError(f'{refusal}\n  {error}') from None
+            trained = self._trained_among(pairs)
+            self.notes.append(
+                f'The model was trained on some of these pairs, so only the {self.split} split is '
+                'scored.'
+            )
+        if len(trained) == len(pairs):
+            raise refusal
+        self.left_out['pairs_used_for_training'] = sorted(str(pair.left) for pair in trained)
+        return [pair for pair in pairs if pair not in trained]
+
+    def _trained_among(self, pairs: Sequence[Pair]) -> set[Pair]:
+        return {pair for pair in pairs if pair.identifiers() & self.trained_on}
+
+    def identify_pairs(self) -> set[str]:
+        """Identify the pairs for ``trained_on``, or a sample of them if they are many."""
+        if getattr(self, 'is_generated', False):
+            return set()
+        indices = range(0, len(self), math.ceil(len(self) / _RECORDED_PAIRS))
+        pairs = filter(None, (self.get_data_info(index).get('pair') for index in indices))
+        return {identifier for pair in pairs for identifier in pair.identifiers()}
 
     def _suggest_other_dataset(self) -> str | None:
         """Return a hint for an error message if the folder holds another dataset or split."""
@@ -194,6 +267,7 @@ class KITTI2015(StereoDataset):
 
     splits = ('all', 'train', 'val')
     subsets = ('noc',)
+    held_out_split = 'val'
     year = 2015
     expected = 'training/image_2, image_3 and disp_occ_0 (or disp_noc_0), from data_scene_flow.zip'
 
@@ -218,27 +292,34 @@ class KITTI2012(KITTI2015):
 
 
 class Middlebury(StereoDataset):
-    """The Middlebury stereo datasets.
+    """The Middlebury stereo datasets, of any releases and sizes in one folder.
 
-    The subset is the image size. It also determines the scale of the older scenes' 8-bit disparity
-    files.
+    The splits divide the scenes, as ``docs/stereo-data.md`` lists them. A subset takes the scenes
+    of one size. A scene that is present in several forms counts once, at its smallest size.
     """
 
-    splits = ('all',)
-    subsets = tuple(layouts.MIDDLEBURY_SCALES)
-    expected = 'a folder for each scene, with im0.png, im1.png and disp0GT.pfm'
+    splits = ('all', 'train', 'val', 'test')
+    subsets = tuple(middlebury.SIZES)
+    has_training_split = True
+    expected = (
+        'a folder for each scene, with two views and disp0GT.pfm, disp0.pfm, disp1.png, disp2.png '
+        'or disp2.pgm. The train and val splits need scenes of 2001, 2005 or 2006'
+    )
 
     def find_pairs(self) -> list[Pair]:
-        pairs = layouts.middlebury_pairs(self.root, self.subset)
-        if unscaled := [str(pair.disparity) for pair in pairs if not pair.scale]:
-            problem = (
-                f'{abbreviate(unscaled)}: 8-bit disparities need a scale. State their size, as in '
-                f'middlebury/quarter ({", ".join(self.subsets)})'
+        scenes, left_out = middlebury.find_scenes(self.root, self.subset)
+        for reason, others in left_out.items():
+            self.left_out[reason] = [
+                str(other.folder) for other in others if self.split in ('all', other.split)
+            ]
+        return [
+            dataclasses.replace(
+                scene.pair,
+                scene=scene.family,
+                published_as=f'middlebury/{scene.family}' if scene.name else '',
             )
-            if len(unscaled) == len(pairs):
-                raise InputError(problem)
-            _LOGGER.warning(problem)
-        return [pair if pair.scale else Pair(pair.left, pair.right, None) for pair in pairs]
+            for scene in middlebury.in_split(scenes, self.split)
+        ]
 
 
 class Planes(StereoDataset):

@@ -1,12 +1,13 @@
-"""Finding the pairs of each stereo dataset below a folder."""
+"""The files of a stereo pair, and finding those of Scene Flow and KITTI below a folder."""
 
+import hashlib
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from mmseg_hyp.data.directories import Directories
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.utils.reading import open_image, reading
 
 #: Matches the folder of a rendering pass, whose name it captures, or that of the disparities.
 _SCENE_FLOW_PART = re.compile(r'(?:frames|image)_(clean|final)(?:pass)?(?:_webp)?$|disparity$')
@@ -14,18 +15,8 @@ _IMAGE_SUFFIXES = ('.png', '.webp', '.jpg')
 #: The folders of the left images, the right images and the disparities. The last has a placeholder
 #: for 'occ' or 'noc'.
 KITTI = {2012: ('colored_0', 'colored_1', 'disp_{}'), 2015: ('image_2', 'image_3', 'disp_{}_0')}
-#: Middlebury's sizes, each with the scale of its 8-bit files.
-MIDDLEBURY_SCALES = {'full': 1, 'half': 2, 'third': 3, 'quarter': 4}
-_MIDDLEBURY_FOLDERS = {'trainingF': 'full', 'trainingH': 'half', 'trainingQ': 'quarter'}
-#: The published widths, at full size, of the scenes with 8-bit disparity files.
-_FULL_WIDTHS = {'disp2.png': range(1800, 1801), 'disp1.png': range(1230, 1400)}
-#: The names of the left image, the right image and the disparities in each release.
-_MIDDLEBURY_FILES = (
-    ('im0.png', 'im1.png', 'disp0GT.pfm'),
-    ('im0.png', 'im1.png', 'disp0.pfm'),
-    ('im2.png', 'im6.png', 'disp2.png'),
-    ('view1.png', 'view5.png', 'disp1.png'),
-)
+#: A view is recognised by its size and by this many bytes from its middle.
+_SAMPLED_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -37,15 +28,29 @@ class Pair:
         right: The right image.
         disparity: The left image's disparities, or ``None`` if they were not found.
         scale: The stored value of a disparity of one pixel, if the dataset determines it.
+        scene: What it shares with other pairs that show the same scene, if the dataset tells.
+        published_as: Names that scene in any copy of the dataset, at any size.
     """
 
     left: Path
     right: Path
     disparity: Path | None
     scale: float | None = None
+    scene: str = ''
+    published_as: str = ''
+
+    def identifiers(self) -> set[str]:
+        """Return short texts by which the pair is recognised after it was moved or renamed."""
+        digest = hashlib.sha256()
+        for view in filter(Path.is_file, (self.left, self.right)):
+            with view.open('rb') as stream:
+                size = stream.seek(0, os.SEEK_END)
+                stream.seek(max(size - _SAMPLED_BYTES, 0) // 2)
+                digest.update(str(size).encode() + stream.read(_SAMPLED_BYTES))
+        return {digest.hexdigest()[:12], self.published_as} - {''}
 
 
-def _files_by_folder(root: Path) -> dict[Path, list[str]]:
+def files_by_folder(root: Path) -> dict[Path, list[str]]:
     """Return the sorted file names of each folder at or below ``root`` that has any files."""
     names: dict[str, list[str]] = {}
     for file in Directories().walk(str(root)):
@@ -69,7 +74,7 @@ def scene_flow_pairs(root: Path, test: bool) -> dict[str, list[Pair]]:
         The pairs of each rendering pass, ``'clean'`` and ``'final'``.
     """
     found: dict[str, dict[tuple[str, ...], Path]] = {'clean': {}, 'final': {}, 'disparity': {}}
-    for folder, names in _files_by_folder(root).items():
+    for folder, names in files_by_folder(root).items():
         parsed = _parse_scene_flow_folder(folder)
         if parsed is None:
             continue
@@ -127,7 +132,7 @@ def kitti_pairs(root: Path, year: int, occluded: bool = True) -> list[Pair]:
     left_folder, right_folder, disparity_pattern = KITTI[year]
     disparity_folder = disparity_pattern.format('occ' if occluded else 'noc')
     pairs: list[Pair] = []
-    for folder, names in _files_by_folder(root).items():
+    for folder, names in files_by_folder(root).items():
         if folder.name != left_folder or not folder.with_name(disparity_folder).is_dir():
             continue
         if pairs:
@@ -138,44 +143,3 @@ def kitti_pairs(root: Path, year: int, occluded: bool = True) -> list[Pair]:
                 disparity = folder.with_name(disparity_folder) / name
                 pairs.append(Pair(folder / name, right, disparity if disparity.is_file() else None))
     return pairs
-
-
-def middlebury_pairs(root: Path, size: str | None) -> list[Pair]:
-    """Find the Middlebury scenes of one size.
-
-    Args:
-        root: The folder to search.
-        size: A key of ``MIDDLEBURY_SCALES``. Without it, 8-bit disparities get no scale.
-    """
-    pairs = []
-    found_sizes = set()
-    for folder, names in _files_by_folder(root).items():
-        files = next((files for files in _MIDDLEBURY_FILES if files[2] in names), None)
-        folder_size = _MIDDLEBURY_FOLDERS.get(folder.parent.name)
-        if files is None or (size and folder_size and folder_size != size):
-            continue
-        left, right, disparity = files
-        scale = MIDDLEBURY_SCALES.get(size or '') if disparity.endswith('.png') else 1
-        if size and disparity in _FULL_WIDTHS:
-            _check_width(folder / disparity, size)
-        pairs.append(Pair(folder / left, folder / right, folder / disparity, scale))
-        if folder_size:
-            found_sizes.add(folder_size)
-    if len(found_sizes) > 1:
-        choices = ' or '.join(f'middlebury/{name}' for name in sorted(found_sizes))
-        raise InputError(f'{root} holds the same scenes at several sizes: choose {choices}')
-    return pairs
-
-
-def _check_width(path: Path, size: str) -> None:
-    """Raise an error if the width of a disparity file shows that it has another size.
-
-    With the scale of the wrong size, every label would be off by a constant factor.
-    """
-    with reading(path), open_image(path) as image:
-        full_widths = _FULL_WIDTHS[path.name]
-        sizes = [
-            name for name, scale in MIDDLEBURY_SCALES.items() if image.width * scale in full_widths
-        ]
-        if sizes and size not in sizes:
-            raise InputError(f'is {image.width} px wide, so it is of middlebury/{sizes[0]}')

@@ -1,6 +1,6 @@
 """What the commands need to know about stereo models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +9,15 @@ import torch
 from mmengine import Config
 from torch import nn
 
+from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.temperature import SAMPLED_LOGITS, LogitSample
 from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.reporting.report_pictures import PictureFolder
-from mmseg_hyp.task import Entry, Score, Task, register_task
+from mmseg_hyp.task import DataUse, Entry, Score, Task, register_task
 from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES
+from mmseg_hyp.tasks.stereo import data_facts
 from mmseg_hyp.tasks.stereo.datasets import BY_NAME
 from mmseg_hyp.tasks.stereo.examples import StereoExample
 from mmseg_hyp.tasks.stereo.metric import StereoMetric
@@ -54,6 +56,17 @@ class StereoTask(Task):
             for metric in nested_dicts(config.test_evaluator):
                 if metric.get('type') in self.metric_types:
                     metric.setdefault('keep_worst', _WORST_PAIRS)
+
+    def dataset_settings(self, datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, Any]:
+        return data_facts.dataset_settings(datasets, use)
+
+    def inspect_data(self, config: Config, datasets: Mapping[str, Any], use: DataUse) -> Any:
+        return data_facts.inspect_data(config, datasets, use)
+
+    def describe_model(
+        self, spec: ModelSpec, config: Mapping[str, Any], dataset_meta: Any, facts: Any
+    ) -> ModelSpec:
+        return data_facts.describe_model(spec, facts)
 
     def describe_results(
         self, metrics: Sequence[Any], dataset: Any, model: TrainedModel, folder: PictureFolder
