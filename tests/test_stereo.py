@@ -17,7 +17,8 @@ from mmseg_hyp.rbc.sparsification import RankedErrors
 from mmseg_hyp.rbc.stereo import read_disparity
 from mmseg_hyp.tasks.stereo.datasets import PackPair, SceneFlow
 from mmseg_hyp.tasks.stereo.head import DisparityHead
-from mmseg_hyp.tasks.stereo.losses import cdf_distance, neighbourhood_target
+from mmseg_hyp.rbc.losses import cdf_distance
+from mmseg_hyp.tasks.stereo.losses import neighbourhood_target
 from mmseg_hyp.tasks.stereo.metric import StereoMetric
 from mmseg_hyp.tasks.stereo.scenes import generate_pair
 from tests.helpers import NARROW, REPOSITORY, command, options, real, results_in, run

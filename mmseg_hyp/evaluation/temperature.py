@@ -3,13 +3,10 @@
 Shapes: P sampled pixels or images, K classes or bins.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from mmseg_hyp import rbc
@@ -22,11 +19,10 @@ from mmseg_hyp.hierarchy.group_labels import GroupLabels, member_table
 from mmseg_hyp.ops.chunks import chunk_length, slices
 from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.ops.resizing import Resized
+from mmseg_hyp.ops.temperature import best_temperature
 
 #: Logits in a sample, at most. That is 128 MB, or 1.3 million pixels under Cityscapes' tree.
 SAMPLED_LOGITS = 1 << 25
-#: The temperature is sought between this and its inverse.
-_HOTTEST = 100
 
 
 @dataclass(frozen=True)
@@ -156,23 +152,6 @@ class PixelSampler:
 
 def fit_temperature(samples: Mapping[str, LogitSample]) -> float:
     """Find the one temperature that gives all the samples their least negative log-likelihood."""
-
-    def loss(log_temperature: float) -> float:
-        return sum(sample.total_nll(math.exp(log_temperature)) for sample in samples.values())
-
-    bound = math.log(_HOTTEST)
-    found: Any = minimize_scalar(loss, bounds=(-bound, bound), options={'xatol': 1e-3})
-    # The search stops short of a bound where the loss has become flat, so the bounds are tried.
-    best = found.fun * (1 + 1e-6)
-    if loss(bound) <= best:
-        raise InputError(
-            f'the temperature reaches its bound of {_HOTTEST}: on this data the model is no '
-            'better than chance. Check that the labels are of the kind it learned, or train longer'
-        )
-    if loss(-bound) <= best:
-        raise InputError(
-            f'the temperature reaches its bound of {1 / _HOTTEST}: the model makes no mistake on '
-            'this data, or its logits are almost equal. Calibrate on more images that training '
-            'has not seen, or train longer'
-        )
-    return math.exp(found.x)
+    return best_temperature(
+        lambda temperature: sum(sample.total_nll(temperature) for sample in samples.values())
+    )

@@ -38,6 +38,7 @@ from mmseg_hyp.rbc.losses import (
     point_wasserstein,
     wasserstein,
 )
+from mmseg_hyp.rbc.regression import BinnedRegression, PredictionSet
 from mmseg_hyp.rbc.set_fitting import (
     SetFit,
     count_misses,
@@ -59,6 +60,8 @@ from mmseg_hyp.rbc.sparsification import ause, sparsification_curves
 from mmseg_hyp.rbc.targets import dirac_target, gaussian_target, mixture_target
 
 __all__ = [
+    'BinnedRegression',
+    'PredictionSet',
     'SetFit',
     'apply_hinge',
     'ause',

@@ -227,3 +227,21 @@ def check_edges_rise(edges: Tensor) -> None:
             'edges must rise, without repeats or NaN: reverse descending edges with '
             'edges.flip(0), together with the bins of any probabilities',
         )
+
+
+def check_offsets(offsets: Tensor) -> None:
+    """Require offsets that keep every bin's mass within the bin."""
+    if can_check_values(offsets):
+        _raise_if(
+            offsets.detach().abs() > 0.5 + _SUM_TOLERANCE,
+            'offsets are in bins, from -0.5 to 0.5: pass 0.5 * raw.tanh(), for example',
+        )
+
+
+def check_none_beyond(outside: Tensor) -> None:
+    """Require that the mask of the labels beyond the bins is empty, also in compiled code."""
+    message = "some values lie beyond the bins: widen the bins, or pass beyond='clamp' or 'ignore'"
+    if can_check_values(outside):
+        _raise_if(outside, message)
+    elif not torch._C._are_functorch_transforms_active():
+        torch._assert_async(~outside.any().cpu() if outside.is_mps else ~outside.any(), message)

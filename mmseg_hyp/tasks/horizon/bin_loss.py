@@ -3,20 +3,21 @@
 Shapes: N samples, K bins, M labels per sample.
 """
 
+from typing import Any
+
+import torch
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.rbc.distributions import check_hinge
-from mmseg_hyp.rbc.validation import check_index_dtype, check_tensor
-
-_KINDS = ('w1', 'cramer', 'cross_entropy')
+from mmseg_hyp.rbc import BinnedRegression
+from mmseg_hyp.rbc.objective import Objective
+from mmseg_hyp.rbc.validation import check_index_dtype, check_index_range, check_tensor
 
 
 @MODELS.register_module()
 class BinLoss(nn.Module):
-    """Compute a loss of :mod:`mmseg_hyp.rbc` against a smoothed mixture of the labels.
+    """The loss of a ``BinnedRegression`` for configs, with the paper's target on the true bins.
 
     Args:
         kind: ``'w1'``, ``'cramer'`` or ``'cross_entropy'``. The cross-entropy is the negative
@@ -36,13 +37,22 @@ class BinLoss(nn.Module):
         validate_args: bool = True,
     ) -> None:
         super().__init__()
-        check_hinge(hinge)
-        if kind not in _KINDS:
-            raise InputError(f'the loss kind must be one of {", ".join(_KINDS)}, got {kind!r}')
-        if hinge and kind != 'w1':
-            raise InputError(f'only w1 has a hinge: set hinge=0 for {kind}')
-        self.kind, self.hinge, self.sigma, self.hinge_target = kind, hinge, sigma, hinge_target
+        self.objective = Objective(kind, sigma, hinge, hinge_target)
         self.validate_args = validate_args
+
+    def regression(self, edges: Tensor, normalisation: str, **settings: Any) -> BinnedRegression:
+        """Return a ``BinnedRegression`` with this loss, which adds nothing to a state dict."""
+        return BinnedRegression(
+            edges,
+            loss=self.objective.kind,
+            sigma=self.objective.sigma,
+            snap=True,
+            hinge=self.objective.hinge,
+            hinge_target=self.objective.hinge_target,
+            normalisation=normalisation,
+            persistent=False,
+            **{'beyond': 'clamp', 'validate_args': self.validate_args, **settings},
+        )
 
     def forward(self, logits: Tensor, indices: Tensor, normalisation: str) -> dict[str, Tensor]:
         """Average the loss over the samples that have a label.
@@ -67,22 +77,11 @@ class BinLoss(nn.Module):
             )
         if indices.ndim == 1:
             indices = indices.unsqueeze(1)
-        validate = self.validate_args
-        target = rbc.mixture_target(indices, logits.shape[1], self.sigma, validate_args=validate)
-        logged = {}
-        if self.kind == 'cross_entropy':
-            log_probs = rbc.log_normalise(logits, normalisation, validate_args=validate)
-            losses = rbc.cross_entropy(log_probs, target, validate_args=False)
-        elif self.kind == 'cramer':
-            probs = rbc.normalise(logits, normalisation, validate_args=validate)
-            losses = rbc.crps(probs, target, validate_args=False)
-        else:
-            probs = rbc.normalise(logits, normalisation, validate_args=validate)
-            if self.hinge_target:
-                target = rbc.apply_hinge(target, self.hinge, validate_args=False)
-            losses = rbc.hinge_wasserstein(probs, target, self.hinge, validate_args=False)
-            if self.hinge:
-                below = rbc.below_hinge(probs, self.hinge, validate_args=False)
-                logged['below_hinge'] = 100 * below.float().mean()
-        labelled = (indices >= 0).any(1)
-        return {'loss': losses.sum() / labelled.sum().clamp_min(1), **logged}
+        count = logits.shape[1]
+        if self.validate_args:
+            check_index_range(indices, count)
+        bins = self.regression(torch.arange(count + 1.0, device=logits.device), normalisation)
+        losses = {'loss': bins.loss(logits, indices + 0.5, weights=indices >= 0)}
+        if self.objective.hinge:
+            losses['below_hinge'] = 100 * bins.below_hinge(logits).float().mean()
+        return losses

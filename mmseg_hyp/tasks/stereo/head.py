@@ -20,9 +20,10 @@ from mmseg_hyp.rbc.distributions import (
     check_hinge,
     check_normalisation,
 )
+from mmseg_hyp.rbc.losses import cdf_distance
 from mmseg_hyp.tasks.stereo.distributions import DisparityDistributions, to_distribution
 from mmseg_hyp.tasks.stereo.layers import conv, conv_bn, with_relu
-from mmseg_hyp.tasks.stereo.losses import cdf_distance, neighbourhood_target
+from mmseg_hyp.tasks.stereo.losses import neighbourhood_target
 
 #: The scores (logits) and the raw offsets, each of shape (N, D, h, w).
 Output = tuple[Tensor, Tensor]
