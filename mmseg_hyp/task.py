@@ -38,7 +38,8 @@ class Score:
         name: The last part of its keys in a metric's result, such as ``'mIoU'`` in ``'L0/mIoU'``.
         label: Its name in words.
         unit: Such as ``'percent'`` or ``'pixels'``.
-        higher_is_better: The direction in which a run's lead is tested, and set in bold.
+        higher_is_better: The direction in which a run's lead is tested, and set in bold. With
+            ``None``, as for a coverage, no run leads.
         table: The title of the paper-style table that has it, for a task with levels.
         summarises_reliability: Whether it is printed under the reliability diagram.
         section: The title of the further table that has it, in the terminal and on the page. By
@@ -49,7 +50,7 @@ class Score:
     name: str
     label: str
     unit: str
-    higher_is_better: bool
+    higher_is_better: bool | None
     table: str | None = None
     summarises_reliability: bool = False
     section: str | None = None
@@ -226,12 +227,39 @@ class Task:
         """Return the layers that give the logits, into which a temperature is folded."""
         raise NotImplementedError
 
+    def output_rows(self, model: Any) -> Mapping[str, slice]:
+        """Give each sample of :meth:`sample_logits` its own temperature. By default they share one.
+
+        Return, under each sample's name, the part of the first dimension of the classifiers'
+        parameters that gives its logits. The checkpoint then records ``temperatures``, by name, in
+        place of ``temperature``.
+        """
+        return {}
+
     def sample_corrupted_logits(self, run: 'InferenceRun') -> 'LogitSample':
         """For a temperature by image, if :meth:`sample_logits` gives spreads: corrupted copies."""
         raise NotImplementedError
 
     def sample_logits(self, run: 'InferenceRun') -> dict[str, 'LogitSample']:
-        """Return a bounded sample of logits and labels for each thing that is predicted."""
+        """Return a bounded sample of logits and labels for each thing that is predicted.
+
+        A task with the feature ``'--coverage'`` gives each sample its ``edges`` and ``values``, and
+        ``images`` if several rows come from one image. Each then gets its own prediction sets.
+        """
+        raise NotImplementedError
+
+    def use_sets(self, model: Any, thresholds: Mapping[str, float]) -> None:
+        """For ``'--coverage'``: have a loaded model's predictions include prediction sets.
+
+        This is called before any command uses a checkpoint that has sets. Keep the thresholds on
+        the model, from where they reach the metrics, :meth:`predict` and :meth:`onnx_model`.
+        ``TrainedModel.sets`` also has the coverage and the confidence of each.
+
+        Args:
+            model: The model, without a wrapper for several ranks.
+            thresholds: For ``rbc.prediction_set``, under the names of :meth:`sample_logits` and in
+                the units of each sample's ``edges``.
+        """
         raise NotImplementedError
 
     # `export`.

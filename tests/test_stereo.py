@@ -138,11 +138,12 @@ def test_ause_in_constant_memory_is_within_half_a_percent_in_any_order(spread):
 
 
 class Fixed:
-    scores = torch.empty(96)
+    scores, max_disparity = torch.empty(96), 192
 
     def __init__(self, disparity):
         ones = torch.ones_like(disparity)
-        self.maps = lambda: {'disparity': disparity, 'entropy': ones, 'variance': ones, 'max': ones}
+        maps = {'disparity': disparity, 'entropy': ones, 'variance': ones, 'max': ones}
+        self.maps_and_sets = lambda: (maps, None)
 
 
 def scores_of(pairs, **settings):

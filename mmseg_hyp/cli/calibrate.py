@@ -1,4 +1,4 @@
-"""Fit a temperature on held-out data, and save the model with it as a new checkpoint."""
+"""Fit a temperature, and prediction sets for regression, and save a new checkpoint with them."""
 
 import argparse
 
@@ -15,11 +15,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='also fit the back-off threshold that makes this share of the answers right',
     )
     parser.add_argument(
+        '--coverage',
+        type=float,
+        metavar='PERCENT',
+        help='stereo and horizons: the share of the labels that the prediction sets hold; default: '
+        '90. With 0, no sets are fitted',
+    )
+    parser.add_argument(
         '--confidence',
         type=float,
         metavar='PERCENT',
-        help='the probability that the accuracy holds on new images of the same kind; default: 90. '
-        'With 0, it just holds on the images of the fit',
+        help='the probability that the accuracy or the coverage holds on new images of the same '
+        'kind; default: 90. With 0, it just holds on the images of the fit',
     )
     parser.add_argument(
         '--one-temperature',

@@ -50,6 +50,7 @@ class Options:
     size_divisor: int | None = None
 
     accuracy: float | None = None
+    coverage: float | None = None
     confidence: float | None = None
     one_temperature: bool = False
     all_images: bool = False
@@ -85,5 +86,6 @@ class Options:
             '--ensemble': self.ensemble,
             '--show': self.show or self.show_dir,
             '--accuracy': self.accuracy is not None,
+            '--coverage': self.coverage is not None,
         }
         return [flag for flag, value in given.items() if value]

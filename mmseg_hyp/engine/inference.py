@@ -37,6 +37,8 @@ class TrainedModel:
         calibration: The part of the checkpoint's calibration that holds under ``spec``'s tree.
         threshold: The probability that back-off asks for, if any.
         why_no_threshold: The reason, if the checkpoint has a threshold that is not used.
+        sets: The ``threshold``, ``coverage`` and ``confidence`` of each output's prediction sets,
+            by its name. It is empty unless ``calibrate`` fitted them.
         uncertainty: The measure of which predictions have a map, if any.
     """
 
@@ -61,6 +63,10 @@ class TrainedModel:
                 )
         self.threshold: float | None = self.calibration.get('threshold')
         self.uncertainty: str | None = None
+        self.sets: dict[str, dict[str, float]] = self.calibration.get('sets', {})
+        if self.sets:
+            thresholds = {name: fit['threshold'] for name, fit in self.sets.items()}
+            self.task.use_sets(unwrapped(model), thresholds)
 
     @functools.cached_property
     def hierarchy(self) -> Hierarchy:

@@ -35,6 +35,9 @@ class LogitSample:
         groups: The labels that stand for groups of the hierarchy.
         images: (P,) the number of each row's image. Without it, each row is an image.
         spreads: The ``logit_spread`` of each image, by its number, if that is known.
+        edges: (K + 1,) the edges of a regression's bins, for prediction sets.
+        values: (P,) its true values, in the units of the edges. One beyond the bins is a miss of
+            every set. With the label -1, it stays out of the temperature's fit.
     """
 
     logits: Tensor
@@ -44,6 +47,8 @@ class LogitSample:
     groups: GroupLabels = ()
     images: Tensor | None = None
     spreads: Tensor | None = None
+    edges: Tensor | None = None
+    values: Tensor | None = None
 
     @staticmethod
     def drawn_from(reservoir: Reservoir) -> tuple[Tensor, Tensor]:
@@ -59,6 +64,30 @@ class LogitSample:
     def image_count(self) -> int:
         """The number of images that have a row in the sample."""
         return len(self.labels if self.images is None else self.images.unique())
+
+    def within_bins(self) -> 'LogitSample':
+        """Return the rows of a regression whose label is a bin."""
+        kept = self.labels >= 0
+        if self.values is None or kept.all():
+            return self
+        if not kept.any():
+            raise InputError("every label lies beyond the model's range")
+        images = None if self.images is None else self.images[kept]
+        logits, labels, values = self.logits[kept], self.labels[kept], self.values[kept]
+        return replace(self, logits=logits, labels=labels, images=images, values=values)
+
+    def covering_thresholds(self, temperature: float) -> Tensor:
+        """Return (P,) the largest threshold at which each row's prediction set holds its value."""
+        if self.values is None or self.edges is None:
+            raise ValueError('prediction sets need a sample with edges and values')
+        parts = []
+        for rows in self._row_slices():
+            logits = self.logits[rows] / temperature
+            probs = rbc.normalise(logits, self.normalisation, validate_args=False)
+            parts.append(
+                rbc.covering_threshold(probs, self.values[rows], self.edges, validate_args=False)
+            )
+        return torch.cat(parts)
 
     def by_image(self, limit: int) -> Iterator['LogitSample']:
         """Yield each image's rows. More than ``limit`` images are dealt out to that many parts."""

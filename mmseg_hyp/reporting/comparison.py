@@ -53,7 +53,7 @@ def leader(runs: Sequence[Run], domain: str, key: str, network: str | None = Non
         if key in run.domains.get(domain, {}).get('metrics', ()) and network in (None, run.network)
     ]
     declared = declared_scores(runs).get(key) if len(rivals) > 1 else None
-    if not declared or differences(runs, domain):
+    if not declared or declared['higher_is_better'] is None or differences(runs, domain):
         return None
     sign = 1 if declared['higher_is_better'] else -1
     best, *others = sorted(rivals, key=lambda run: -sign * run.domains[domain]['metrics'][key])

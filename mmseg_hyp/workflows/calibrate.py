@@ -28,13 +28,15 @@ from mmseg_hyp.evaluation.threshold import (
     fit_threshold,
     require_images,
 )
+from mmseg_hyp.rbc.set_fitting import check_coverage
 from mmseg_hyp.utils.tables import text_table
 from mmseg_hyp.workflows.held_out import FITTED_IMAGES, identify_images, is_covered, keep_half
 from mmseg_hyp.workflows.inference_run import InferenceRun
+from mmseg_hyp.workflows.set_calibration import fit_sets
 
 
 def calibrate(options: Options, out: Path | None = None) -> None:
-    """Fit a temperature and perhaps a back-off threshold, print the fit, and save the model.
+    """Fit a temperature and perhaps back-off or prediction sets, print the fit, and save it.
 
     Args:
         options: The command's flags.
@@ -42,14 +44,21 @@ def calibrate(options: Options, out: Path | None = None) -> None:
     """
     confidence = DEFAULT_CONFIDENCE if options.confidence is None else options.confidence
     check_request(options.accuracy, confidence, '--')
-    if options.confidence is not None and options.accuracy is None:
-        raise InputError('--confidence is that of the accuracy of back-off: give --accuracy too')
+    if options.coverage:
+        check_coverage(options.coverage, '--coverage')
     source = find_checkpoint(options.checkpoint)
     out = out or output_beside(source, '_calibrated.pth')
     check_outputs([out], inputs=[source, options.config])
 
     run = InferenceRun(options)
     run.task.require('calibrate')
+    has_sets = '--coverage' in run.task.features and options.coverage != 0
+    if options.confidence is not None and options.accuracy is None and not has_sets:
+        raise InputError(
+            '--coverage 0 fits no sets, so they have no --confidence'
+            if options.coverage == 0
+            else '--confidence is that of the accuracy of back-off: give --accuracy too'
+        )
     scaling_weights = _scaling_weights(run.model, run.task.classifiers(run.model))
     if not options.all_images and any(is_covered(test, run.dataset) for test in run.test_sets()):
         keep_half(run.dataset)
@@ -61,25 +70,49 @@ def calibrate(options: Options, out: Path | None = None) -> None:
         require_images(len(run.dataset), confidence)
 
     samples = run.task.sample_logits(run)
-    temperature = fit_temperature(samples)
-    first_sample = next(iter(samples.values()))
-    print(
-        f'Temperature {temperature:.3f}, from {len(first_sample.labels):,} labels of '
-        f'{len(run.dataset)} images ({run.name}). On those, with NLL in nats and the errors in '
-        f'percent:\n{_comparison(samples, temperature, run.unlabelled)}'
-    )
-    earlier_temperature = run.calibration.get('temperature', 1)
-    record = {'temperature': earlier_temperature * temperature, 'fitted_on': run.name}
+    output_rows = run.task.output_rows(run.model)
+    temperatures, record = _fit_temperatures(run, samples, separately=bool(output_rows))
+    first_sample, temperature = next((samples[name], temperatures[name]) for name in samples)
     if not options.one_temperature:
         first_sample, fields = _fit_by_image(run, first_sample, temperature)
         record.update(fields)
     if options.accuracy is not None:
         record.update(_fit_backoff(first_sample, temperature, options.accuracy, confidence))
+    if has_sets:
+        record.update(fit_sets(samples, temperatures, options.coverage, options.confidence))
 
     weights = weights_of(run.checkpoint)
-    weights.update({name: weights[name] / temperature for name in scaling_weights})
+    divisors = [(rows, temperatures[name]) for name, rows in output_rows.items()]
+    for name in scaling_weights:
+        weights[name] = weights[name].clone()
+        for rows, divisor in divisors or [(..., temperature)]:
+            weights[name][rows] /= divisor
     _save(run, weights, record, out)
     print(f'Saved {out}')
+
+
+def _fit_temperatures(
+    run: InferenceRun, samples: Mapping[str, LogitSample], separately: bool
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """Fit and print each sample's temperature, and return them with what the checkpoint records."""
+    samples = {name: sample.within_bins() for name, sample in samples.items()}
+    shared = run.calibration.get('temperature', 1)
+    record: dict[str, Any]
+    if separately:
+        found = {name: fit_temperature({name: sample}) for name, sample in samples.items()}
+        earlier = run.calibration.get('temperatures', {})
+        record = {'temperatures': {name: earlier.get(name, shared) * found[name] for name in found}}
+        text = ' and '.join(f'{value:.3f} for {name}' for name, value in found.items())
+    else:
+        temperature = fit_temperature(samples)
+        found = dict.fromkeys(samples, temperature)
+        record, text = {'temperature': shared * temperature}, f'{temperature:.3f}'
+    print(
+        f'Temperature {text}, from {len(next(iter(samples.values())).labels):,} labels of '
+        f'{len(run.dataset)} images ({run.name}). On those, with NLL in nats and the errors in '
+        f'percent:\n{_comparison(samples, found, run.unlabelled)}'
+    )
+    return found, {**record, 'fitted_on': run.name}
 
 
 def _fit_by_image(
@@ -149,11 +182,13 @@ def _scaling_weights(model: nn.Module, classifiers: Sequence[Any]) -> list[str]:
     return [name for name, weight in model.named_parameters() if weight in weights]
 
 
-def _comparison(samples: Mapping[str, LogitSample], temperature: float, unlabelled: Any) -> str:
+def _comparison(
+    samples: Mapping[str, LogitSample], temperatures: Mapping[str, float], unlabelled: Any
+) -> str:
     """Lay out each level's scores before and after the temperature."""
     header, rows = [''], []
     for name, sample in samples.items():
-        calibrated = sample.scores(temperature, unlabelled)
+        calibrated = sample.scores(temperatures[name], unlabelled)
         for level, before in sample.scores(1, unlabelled).items():
             after = calibrated[level]
             header, row = [''], [f'{name}{level}' if sample.hierarchy else name]

@@ -41,7 +41,8 @@ def describe_experiment(config: Config, checkpoint: Checkpoint, file: str) -> di
     settings = [
         training,
         'best' if Path(file).name.startswith('best_') else meta.get('iter'),
-        [value for value in calibration.values() if isinstance(value, str)],
+        [value for value in calibration.values() if isinstance(value, str)]
+        + [(fit['coverage'], fit['confidence']) for fit in calibration.get('sets', {}).values()],
         config.model,
         [dataset.get('pipeline') for dataset in datasets_of(config, 'test')],
         [

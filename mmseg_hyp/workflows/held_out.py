@@ -40,14 +40,29 @@ def is_covered(scored: Any, fitted: Any) -> bool:
 def keep_half(dataset: Any) -> None:
     """Reduce a dataset to half of its images. A hash of their names chooses them."""
     for member in members(dataset):
-        names = [os.fsencode(Path(path).name) for path in _paths(member)]
+        names = _names_to_split_by(member)
         if len(names) < 2:
             raise InputError(
                 'the one image that calibration would fit on is also the one that tests score: '
                 'add images, or name other data with --domain'
             )
-        order = sorted(range(len(names)), key=lambda index: hashlib.sha256(names[index]).digest())
-        member.get_subset_(sorted(order[: len(names) // 2]))
+        order = sorted(set(names), key=lambda name: hashlib.sha256(os.fsencode(name)).digest())
+        kept = set(order[: len(order) // 2])
+        member.get_subset_([index for index, name in enumerate(names) if name in kept])
+
+
+def _names_to_split_by(dataset: Any) -> list[str]:
+    """Name each image by its file, or by its scene where files are named alike in every scene."""
+    paths = _paths(dataset)
+    names = [Path(path).name for path in paths]
+    if len(set(names)) == len(names):
+        return names
+    root = os.path.commonpath(paths)
+    scenes = [
+        str(dataset.get_data_info(index).get('sequence') or path).removeprefix(root)
+        for index, path in enumerate(paths)
+    ]
+    return scenes if len(set(scenes)) > 1 else [str(index) for index in range(len(paths))]
 
 
 def drop_fitted_images(dataset: Any, name: str, metadata: Mapping[str, Any]) -> int:

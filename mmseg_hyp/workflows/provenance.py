@@ -47,12 +47,22 @@ def describe_dataset(dataset: Any, fitted_images: int) -> Entry:
 
 def _caveats(metadata: Mapping[str, Any]) -> list[str]:
     """Return what every table must say about a run. Each sentence continues from its name."""
-    if 'calibration' not in metadata or FITTED_IMAGES in metadata:
-        return []
-    return [
-        f'was calibrated on {metadata["calibration"]["fitted_on"]} without a record of the images, '
-        'which may be among these: calibrate again to keep them apart.'
+    calibration = metadata.get('calibration', {})
+    caveats = [
+        f'has prediction sets for {name} that were fitted to hold {fit["coverage"]:g}% of the '
+        + (
+            f'labels, with {fit["confidence"]:g}% confidence.'
+            if fit['confidence']
+            else 'labels, without a guarantee.'
+        )
+        for name, fit in calibration.get('sets', {}).items()
     ]
+    if calibration and FITTED_IMAGES not in metadata:
+        caveats.append(
+            f'was calibrated on {calibration["fitted_on"]} without a record of the images, which '
+            'may be among these: calibrate again to keep them apart.'
+        )
+    return caveats
 
 
 def describe_test(

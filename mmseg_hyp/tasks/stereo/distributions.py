@@ -12,6 +12,7 @@ from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.ops.resizing import Resized
 from mmseg_hyp.rbc.distributions import UNCERTAINTIES
+from mmseg_hyp.tasks.stereo.pixel_sets import PixelSets
 
 
 def to_distribution(scores: Tensor, offsets: Tensor, normalisation: str) -> tuple[Tensor, Tensor]:
@@ -41,12 +42,26 @@ class DisparityDistributions:
         offsets: The offsets before any nonlinearity, in the same form.
         normalisation: ``'softplus'`` or ``'softmax'``.
         bin_width: The width of a bin, in pixels.
+        threshold: The probability per pixel of disparity that puts a bin into the prediction set,
+            if the model is calibrated.
     """
 
     scores: Resized
     offsets: Resized
     normalisation: str
     bin_width: float
+    threshold: float | None = None
+
+    @property
+    def max_disparity(self) -> float:
+        """The end of the last bin, in pixels."""
+        return self.scores.shape[0] * self.bin_width
+
+    @property
+    def edges(self) -> Tensor:
+        """The edges of the bins in pixels, (K + 1,)."""
+        coarse = self.scores.coarse
+        return torch.arange(len(coarse) + 1, device=coarse.device) * float(self.bin_width)
 
     def chunk(self, rows: slice) -> tuple[Tensor, Tensor]:
         """Return the probabilities and disparities in pixels of some rows, each (rows, W, K)."""
@@ -62,21 +77,33 @@ class DisparityDistributions:
         probs, positions = self.chunk(slice(y, y + 1))
         return probs[0, x], positions[0, x]
 
-    @torch.no_grad()
     def maps(self) -> dict[str, Tensor]:
         """Compute the disparity map and the uncertainty maps.
 
         Returns:
             Maps of shape (H, W): one for each uncertainty measure, and ``disparity``, which is the
-            most probable bin plus its offset, in pixels.
+            most probable bin plus its offset, in pixels. With a threshold, there are also those of
+            ``PixelSets.maps``.
         """
-        chunks = []
+        return self.maps_and_sets()[0]
+
+    @torch.no_grad()
+    def maps_and_sets(self) -> tuple[dict[str, Tensor], PixelSets | None]:
+        """Compute :meth:`maps` and, with a threshold, the prediction sets, in one pass."""
+        chunks, parts, edges = [], [], self.edges
         for rows in self.scores.row_slices():
             probs, positions = self.chunk(rows)
             mode = positions.gather(2, probs.argmax(2, keepdim=True)).squeeze(2)
             measures = [measure(probs, validate_args=False) for measure in UNCERTAINTIES.values()]
             chunks.append(torch.stack([mode, *measures]))
-        maps = torch.cat(chunks, 1)
-        if not maps.isfinite().all():
+            if self.threshold is not None:
+                members = rbc.prediction_set(probs, edges, self.threshold, validate_args=False)
+                parts.append(PixelSets.of(members, self.bin_width))
+        stack = torch.cat(chunks, 1)
+        if not stack.isfinite().all():
             raise InputError('the model gave NaN or infinite scores')
-        return dict(zip(['disparity', *UNCERTAINTIES], maps, strict=True))
+        maps = dict(zip(['disparity', *UNCERTAINTIES], stack, strict=True))
+        if not parts:
+            return maps, None
+        sets = PixelSets.stacked(parts)
+        return maps | sets.maps(), sets

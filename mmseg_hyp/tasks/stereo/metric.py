@@ -30,6 +30,7 @@ _LARGEST_ERROR = 1e5
 _RESAMPLED_BINS = 1024
 _OUTLIERS = ('1PE', '3PE', 'D1')
 _AUSE_KEYS = {'entropy': 'AUSE', 'variance': 'AUSE_variance', 'max': 'AUSE_max'}
+_SET_SCORES = ('coverage', 'set_size', 'multimodal')
 _RANKINGS = ('oracle', *_AUSE_KEYS)
 
 
@@ -40,21 +41,25 @@ class Errors:
     Attributes:
         outliers: The number of outliers under 1PE, 3PE and D1, of shape (3,).
         ranked: The errors ranked by each uncertainty measure, and by themselves as ``'oracle'``.
+        sets: The number of prediction sets that hold their label, the sum of their sizes, and the
+            number that have several intervals, of shape (3,). They are 0 without sets.
     """
 
     outliers: np.ndarray
     ranked: dict[str, RankedErrors]
+    sets: np.ndarray
 
     def __add__(self, other: 'Errors') -> 'Errors':
         ranked = {kind: errors + other.ranked[kind] for kind, errors in self.ranked.items()}
-        return Errors(self.outliers + other.outliers, ranked)
+        return Errors(self.outliers + other.outliers, ranked, self.sets + other.sets)
 
     @classmethod
     def of(cls, maps: Mapping[str, Tensor], truth: Tensor, where: Tensor, bins: int) -> 'Errors':
         """Count the errors of some pixels of one pair.
 
         Args:
-            maps: The predicted disparities and the uncertainties, each of shape (H, W).
+            maps: The predicted disparities and the uncertainties, each of shape (H, W). With
+                prediction sets, also their maps and whether each pixel is ``covered``.
             truth: The true disparities in pixels, of shape (H, W).
             where: A boolean mask of the pixels to count, of shape (H, W).
             bins: The number of disparity bins, which bounds the uncertainties.
@@ -70,25 +75,30 @@ class Errors:
             'variance': (0, bins**2 / 4),
             'max': (1, bins),
         }
+        sets = np.zeros(len(_SET_SCORES))
+        if 'covered' in values:
+            parts = values['covered'], values['set_size'], values['interval_count'] > 1
+            sets[:] = [part.sum(dtype=torch.float64).item() for part in parts]
         return cls(
             np.array([int((errors > threshold).count_nonzero()) for threshold in thresholds]),
             {
                 kind: RankedErrors.of(errors, values[kind], *bounds)
                 for kind, bounds in ranges.items()
             },
+            sets,
         )
 
     def to_array(self) -> np.ndarray:
         """Return the counts as one vector, with coarser histograms."""
         tables = (self.ranked[kind].table.reshape(2, _RESAMPLED_BINS, -1) for kind in _RANKINGS)
-        return np.concatenate([self.outliers, *(table.sum(2).ravel() for table in tables)])
+        return np.concatenate([self.outliers, self.sets, *(part.sum(2).ravel() for part in tables)])
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> 'Errors':
         """Read a sum of the vectors of :meth:`to_array`."""
-        outliers, tables = np.split(array, [len(_OUTLIERS)])
+        outliers, sets, tables = np.split(array, np.cumsum([len(_OUTLIERS), len(_SET_SCORES)]))
         ranked = map(RankedErrors, tables.reshape(len(_RANKINGS), 2, -1))
-        return cls(outliers, dict(zip(_RANKINGS, ranked, strict=True)))
+        return cls(outliers, dict(zip(_RANKINGS, ranked, strict=True)), sets)
 
     def gaps(self) -> dict[str, np.ndarray]:
         """Return the sparsification curve of each uncertainty measure minus the oracle's."""
@@ -96,7 +106,7 @@ class Errors:
         return {kind: self.ranked[kind].curve() - oracle for kind in _AUSE_KEYS}
 
     def scores(self) -> dict[str, float]:
-        """Compute the EPE in pixels, the outlier percentages and the AUSEs.
+        """Compute the EPE in pixels, the outlier percentages, the AUSEs and the scores of sets.
 
         The result is empty if there are no pixels.
         """
@@ -108,6 +118,10 @@ class Errors:
         scores.update(zip(_OUTLIERS, percentages, strict=True))
         for kind, gap in self.gaps().items():
             scores[_AUSE_KEYS[kind]] = float(gap.sum())
+        if self.sets.any():
+            scores.update(
+                zip(_SET_SCORES, (self.sets * (100, 1, 100) / pixels).tolist(), strict=True)
+            )
         return scores
 
 
@@ -119,15 +133,23 @@ class StereoCounts:
         pixels: The errors of all valid pixels.
         edges: The errors of the valid pixels that lie on an edge.
         unscored: The number of pairs without a valid pixel.
+        beyond: The number of valid pixels whose disparity lies beyond the model's range.
+        pairs_beyond: The number of pairs that have such a pixel.
     """
 
     pixels: Errors
     edges: Errors
     unscored: int
+    beyond: int = 0
+    pairs_beyond: int = 0
 
     def __add__(self, other: 'StereoCounts') -> 'StereoCounts':
         return StereoCounts(
-            self.pixels + other.pixels, self.edges + other.edges, self.unscored + other.unscored
+            self.pixels + other.pixels,
+            self.edges + other.edges,
+            self.unscored + other.unscored,
+            self.beyond + other.beyond,
+            self.pairs_beyond + other.pairs_beyond,
         )
 
 
@@ -135,6 +157,7 @@ class StereoCounts:
 class StereoMetric(StreamingMetric):
     """Compute the EPE, 1PE, 3PE, D1 and three AUSEs, pooled over the pixels of all pairs.
 
+    A model with prediction sets also gets their ``coverage``, ``set_size`` and ``multimodal``.
     The keys that start with ``edge/`` give the same scores for the pixels on edges.
 
     Args:
@@ -169,7 +192,9 @@ class StereoMetric(StreamingMetric):
             self._add(sample)
 
     def _add(self, sample: Mapping[str, Any]) -> None:
-        maps, truth = sample['distributions'].maps(), sample['truth']
+        (maps, sets), truth = sample['distributions'].maps_and_sets(), sample['truth']
+        if sets is not None:
+            maps['covered'] = sets.covers(truth)
         if self.output_dir is not None:
             name = output_name(sample['img_path'], self.dataset_meta).with_suffix('.pfm')
             path = Path(self.output_dir, name)
@@ -184,9 +209,10 @@ class StereoMetric(StreamingMetric):
         pixels = Errors.of(maps, truth, known, bins)
         edges = Errors.of(maps, truth, known & torch.from_numpy(is_edge).to(known), bins)
         errors = pixels.ranked['oracle']
+        beyond = int((known & (truth >= sample['distributions'].max_disparity)).count_nonzero())
         self.add_image(
             sample['img_path'],
-            StereoCounts(pixels, edges, unscored=0 if errors.samples else 1),
+            StereoCounts(pixels, edges, int(not errors.samples), beyond, int(beyond > 0)),
             -errors.mean if errors.samples else None,
             lambda: StereoExample.of(sample, maps),
             np.stack([pixels.to_array(), edges.to_array()]) if self.blocks else None,

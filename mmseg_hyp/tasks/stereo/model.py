@@ -1,6 +1,7 @@
 """A stereo model made of a feature extractor, a cost aggregation and a head."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -28,6 +29,9 @@ class StereoEstimator(BaseModel):
         neck: The config of the cost aggregation, such as ``PSMAggregation``.
         head: The config of the head, such as ``DisparityHead``.
         **settings: Arguments of ``BaseModel``.
+
+    Attributes:
+        set_threshold: The threshold of the prediction sets, which a calibrated checkpoint gives.
     """
 
     mean: Tensor
@@ -44,6 +48,7 @@ class StereoEstimator(BaseModel):
         self.backbone = MODELS.build(backbone)
         self.neck = MODELS.build(neck)
         self.head = MODELS.build(head)
+        self.set_threshold: float | None = None
         if self.head.max_disparity % _SIZE_DIVISOR:
             raise InputError(
                 f'max_disparity must be a multiple of {_SIZE_DIVISOR}, '
@@ -80,7 +85,10 @@ class StereoEstimator(BaseModel):
         resize = Resize(images.shape[2:], padding=padding)
         if mode == 'loss':
             return self.head.loss(outputs, fields['truth'], resize)
-        fields.update(left=inputs[:, 0], distributions=self.head.predict(outputs, resize))
+        distributions = self.head.predict(outputs, resize)
+        if self.set_threshold is not None:
+            distributions = [replace(one, threshold=self.set_threshold) for one in distributions]
+        fields.update(left=inputs[:, 0], distributions=distributions)
         samples: list[dict[str, Any]] = [{} for _ in range(len(inputs))]
         for key, batch in fields.items():
             for sample, value in zip(samples, batch, strict=True):

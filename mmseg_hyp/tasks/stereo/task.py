@@ -12,19 +12,19 @@ from torch import nn
 from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.evaluation.temperature import SAMPLED_LOGITS, LogitSample
-from mmseg_hyp.ops.reservoir import Reservoir
+from mmseg_hyp.evaluation.temperature import LogitSample
 from mmseg_hyp.reporting.report_pictures import PictureFolder
 from mmseg_hyp.task import DataUse, Entry, Score, Task, register_task
-from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES
-from mmseg_hyp.tasks.stereo import data_facts
+from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES, set_scores
+from mmseg_hyp.tasks.stereo import calibration, data_facts
 from mmseg_hyp.tasks.stereo.datasets import BY_NAME
 from mmseg_hyp.tasks.stereo.examples import StereoExample
-from mmseg_hyp.tasks.stereo.metric import StereoMetric
+from mmseg_hyp.tasks.stereo.metric import StereoCounts, StereoMetric
 from mmseg_hyp.tasks.stereo.pictures import draw_stereo
 from mmseg_hyp.tasks.stereo.prediction import Disparity
 from mmseg_hyp.utils.files import output_name
 from mmseg_hyp.utils.settings import nested_dicts
+from mmseg_hyp.utils.tables import format_score
 
 if TYPE_CHECKING:
     from mmseg_hyp.config.options import Options
@@ -45,8 +45,11 @@ class StereoTask(Task):
         Score('3PE', 'errors above 3 pixels', 'percent', False),
         Score('D1', 'errors above 3 pixels and 5%', 'percent', False),
         *SPARSIFICATION_SCORES,
+        *set_scores('pixels'),
     )
-    features = frozenset({'infer', 'calibrate', '--domains', '--pixels', '--right', '--show'})
+    features = frozenset(
+        {'infer', 'calibrate', '--coverage', '--domains', '--pixels', '--right', '--show'}
+    )
     model_types = ('StereoEstimator', 'DisparityHead')
     metric_types = ('StereoMetric',)
     datasets = BY_NAME
@@ -79,7 +82,8 @@ class StereoTask(Task):
             caption = f'{pair.path}: EPE {-pair.score:.2f}'
             examples.append(folder.save_example(draw_stereo(pair.content), str(rank), caption))
         left_out = {'pairs_without_a_valid_pixel': metric.total.unscored}
-        return {'curves': metric.curves(), 'examples': examples, 'left_out': left_out}, {}
+        fields = {'curves': metric.curves(), 'examples': examples, 'left_out': left_out}
+        return fields | _beyond_range(metric.total, model.model.head.max_disparity), {}
 
     def draw_sample(self, sample: Any, dataset: Any) -> tuple[Path, np.ndarray]:
         picture = draw_stereo(StereoExample.of(sample, sample['distributions'].maps()))
@@ -97,12 +101,22 @@ class StereoTask(Task):
         return [branch[-1] for branch in model.head.scores]
 
     def sample_logits(self, run: 'InferenceRun') -> dict[str, LogitSample]:
-        head = run.model.head
-        reservoir = Reservoir(SAMPLED_LOGITS * head.bin_width // head.max_disparity)
-        for sample in run.predictions():
-            for rows, chunk in sample['distributions'].scores.chunks():
-                truth = sample['truth'][rows].flatten()
-                bins = (truth.nan_to_num(0) / head.bin_width).long()
-                reservoir.offer(chunk.flatten(1).T, bins, where=truth < head.max_disparity)
-        scores, bins = LogitSample.drawn_from(reservoir)
-        return {'disparity': LogitSample(scores, bins, None, head.normalisation)}
+        return {'disparity': calibration.sample_logits(run)}
+
+    def use_sets(self, model: Any, thresholds: Mapping[str, float]) -> None:
+        model.set_threshold = thresholds['disparity']
+
+
+def _beyond_range(counts: StereoCounts, max_disparity: int) -> Entry:
+    """Return the fields that say how many labelled pixels the model cannot get right."""
+    share = 100 * counts.beyond / counts.pixels.ranked['oracle'].samples
+    note = (
+        f'{counts.beyond:,} labelled pixels ({format_score(share)}%), in {counts.pairs_beyond} of '
+        f"the pairs, lie beyond the model's range of {max_disparity} px. They count in every "
+        'score: reduce the images, or train with a larger max_disparity.'
+    )
+    found = {'pixels': counts.beyond, 'percent': share, 'pairs': counts.pairs_beyond}
+    return {
+        'beyond_range': {'max_disparity': max_disparity, **found},
+        'notes': [note] if counts.beyond else [],
+    }
