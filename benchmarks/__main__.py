@@ -13,6 +13,7 @@ SUITES = (
     'scoring',
     'scaling',
     'plain_pytorch',
+    'regression',
     'backbones',
     'stereo',
     'loaders',

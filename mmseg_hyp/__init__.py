@@ -11,16 +11,21 @@ if TYPE_CHECKING:
     from mmseg_hyp.data.corruptions import corrupt
     from mmseg_hyp.evaluation.calibrator import Calibrator
     from mmseg_hyp.evaluation.metric import HierarchyScores
+    from mmseg_hyp.evaluation.regression import AUSE, CRPS
     from mmseg_hyp.hierarchy import Hierarchy
     from mmseg_hyp.models.classifier import GyroplaneClassifier
     from mmseg_hyp.models.cosine import CosineClassifier
     from mmseg_hyp.models.losses import GroupCrossEntropy, HSSNLoss
     from mmseg_hyp.models.optimizers import with_gyroplane_optimizers
+    from mmseg_hyp.rbc.regression import BinnedRegression
     from mmseg_hyp.workflows.evaluate import evaluate
     from mmseg_hyp.workflows.predictor import Predictor
 
 __version__ = '0.3.0'
 __all__ = [
+    'AUSE',
+    'CRPS',
+    'BinnedRegression',
     'Calibrator',
     'CosineClassifier',
     'GroupCrossEntropy',
@@ -36,6 +41,9 @@ __all__ = [
 
 #: Each name is imported when it is first used. Only the last two need OpenMMLab.
 _MODULES = {
+    'AUSE': 'evaluation.regression',
+    'CRPS': 'evaluation.regression',
+    'BinnedRegression': 'rbc.regression',
     'Calibrator': 'evaluation.calibrator',
     'CosineClassifier': 'models.cosine',
     'GroupCrossEntropy': 'models.losses',

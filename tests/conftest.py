@@ -22,6 +22,7 @@ QUICK = {
     'test_properties',
     'test_rbc',
     'test_rbc_input',
+    'test_regression',
     'test_stock_losses',
 }
 

@@ -17,6 +17,15 @@ def as_rows(logits, labels):
     return logits[0].transpose(0, 1), labels[0, torch.arange(21) % labels.shape[1]]
 
 
+def regression_scores(logits, share=slice(None)):
+    """Score the logits as bins, with a label that depends on them."""
+    bins = mmseg_hyp.BinnedRegression.uniform(0, 1, logits.shape[1], dim=1)
+    scores = {'AUSE': mmseg_hyp.AUSE(bins), 'CRPS': mmseg_hyp.CRPS(bins)}
+    for metric in scores.values():
+        metric.update(logits[share], logits[share, 0].sigmoid())
+    return {name: float(metric.compute()) for name, metric in scores.items()}
+
+
 def score(rank, folder):
     distributed.init_process_group('gloo', f'file://{folder}/store', rank=rank, world_size=2)
     logits, labels = torch.load(f'{folder}/batch.pt')
@@ -28,6 +37,7 @@ def score(rank, folder):
     dealt = mmseg_hyp.HierarchyScores('cityscapes', intervals=True)
     dealt.update(*(part[rank::2] for part in as_rows(logits, labels)))
     result['low'] = dealt.intervals()['L0/ECE'][0]
+    result |= regression_scores(logits, share)
     torch.save(result, f'{folder}/{rank}.pt')
     distributed.destroy_process_group()
 

@@ -3,6 +3,7 @@
 import importlib
 
 import pytest
+import torch
 
 from mmseg_hyp import Calibrator, evaluate
 from tests.folders import write_folder
@@ -55,3 +56,25 @@ def test_transformers(fruit, tmp_path):
     scores = importlib.import_module('with_transformers').main(fruit, 60, str(tmp_path / 'tiny'))
     assert scores['L0/mIoU'] > 70
     assert results_in(tmp_path / 'work_dirs/segformer')['name'] == 'SegFormer'
+
+
+@pytest.fixture
+def comparison(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / 'examples/regression')
+    return importlib.import_module('compare')
+
+
+def test_the_comparison_of_regressions(comparison):
+    for scores in comparison.main('terrain', splits=1, steps=60).values():
+        error, crps, _, coverage, _ = scores[0]
+        assert crps <= error < 80  # The best constant is off by 130 m.
+        assert 89 < coverage < 92
+
+
+@pytest.mark.parametrize('logarithmic', [False, True])
+def test_the_gaussian_baseline_is_scored_as_its_samples_are(comparison, logarithmic):
+    method = comparison.Gaussian(torch.tensor([2.0, 5]), logarithmic)
+    outputs, value = torch.tensor([[0.3, 0.1]]), torch.tensor([3.0])
+    one, other = method.decode(0.3 + method.scale(outputs) * torch.randn(2, 200_000))
+    expected = (one - value).abs().mean() - (one - other).abs().mean() / 2
+    assert method.crps(outputs, value).item() == pytest.approx(expected.item(), 0.02)

@@ -22,7 +22,7 @@ from mmseg_hyp import (
 )
 from mmseg_hyp.errors import InputError
 from tests.helpers import REPOSITORY, run
-from tests.plain_ranks import as_rows
+from tests.plain_ranks import as_rows, regression_scores
 from tests.test_hssn_losses import slow_tree_min
 
 TREE = {'ground': ['road', 'grass'], 'vehicle': ['car', 'bus', 'truck']}
@@ -155,6 +155,7 @@ def test_two_ranks_get_the_scores_of_one_without_loading_openmmlab(tmp_path):
     alone = HierarchyScores('cityscapes', intervals=True)
     alone.update(*as_rows(logits, labels))
     expected['low'] = alone.intervals()['L0/ECE'][0]
+    expected |= regression_scores(logits)
     for rank in range(2):
         assert torch.load(tmp_path / f'{rank}.pt') == pytest.approx(expected)
 

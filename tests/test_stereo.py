@@ -13,11 +13,11 @@ from mmseg_hyp import rbc
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import prepare_for_inference
 from mmseg_hyp.ops.resizing import Resize
+from mmseg_hyp.rbc.losses import cdf_distance
 from mmseg_hyp.rbc.sparsification import RankedErrors
 from mmseg_hyp.rbc.stereo import read_disparity
 from mmseg_hyp.tasks.stereo.datasets import PackPair, SceneFlow
 from mmseg_hyp.tasks.stereo.head import DisparityHead
-from mmseg_hyp.rbc.losses import cdf_distance
 from mmseg_hyp.tasks.stereo.losses import neighbourhood_target
 from mmseg_hyp.tasks.stereo.metric import StereoMetric
 from mmseg_hyp.tasks.stereo.scenes import generate_pair

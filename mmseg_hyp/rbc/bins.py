@@ -68,8 +68,8 @@ def quantile_edges(values: Tensor, count: int, open_ends: bool = True) -> Tensor
 
 
 def _check_count(count: int) -> None:
-    if count < 2:
-        raise InputError(f'count must be at least 2 bins, got {count}')
+    if count < 2 or count % 1:
+        raise InputError(f'count must be a whole number of at least 2 bins, got {count}')
 
 
 def _finalise_edges(edges: Tensor, open_ends: bool) -> Tensor:

@@ -55,16 +55,19 @@ def decode(
     if method == 'mode':
         return centres[peak.squeeze(-1)]
 
-    # A Gaussian is a parabola in log space. Its vertex lies within half a bin of the mode.
     last = len(centres) - 1
     neighbours = (peak + torch.arange(-1, 2, device=peak.device)).clamp(0, last)
-    tiny = torch.finfo(probs.dtype).tiny
-    before, top, after = probs.gather(-1, neighbours).clamp_min(tiny).log().unbind(-1)
-    concavity = (top - before) + (top - after)
-    refinable = (peak.squeeze(-1) % last != 0) & (concavity > 0)
-    shift = refinable * (after - before) / (2 * concavity.where(refinable, 1))
+    shift = (peak.squeeze(-1) % last != 0) * peak_shift(probs.gather(-1, neighbours))
     left, centre, right = centres[neighbours].unbind(-1)
     return centre + shift * torch.where(shift > 0, right - centre, centre - left)
+
+
+def peak_shift(probs: Tensor) -> Tensor:
+    """Return how many bins the peak of a Gaussian lies past the middle of three bins (..., 3)."""
+    # A Gaussian is a parabola in log space. Its vertex lies within half a bin of the mode.
+    before, top, after = probs.clamp_min(torch.finfo(probs.dtype).tiny).log().unbind(-1)
+    concavity = (top - before) + (top - after)
+    return (concavity > 0) * (after - before) / (2 * concavity.where(concavity > 0, 1))
 
 
 def top_modes(

@@ -21,6 +21,8 @@ _MIN_EXCESS = 1e-6
 
 def at_least_float32(tensor: Tensor) -> Tensor:
     """Convert ``tensor`` to float32, unless it already has a higher precision."""
+    if tensor.dtype == torch.float32:
+        return tensor
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 

@@ -15,7 +15,7 @@ from mmseg_hyp.rbc.losses import cdf_distance
 from mmseg_hyp.rbc.summaries import wrap
 
 LOSSES = ('cross_entropy', 'w1', 'cramer')
-#: A Gaussian's exponent is kept above this, because a CPU is slow on numbers that underflow.
+#: How far below its peak a Gaussian's exponent may fall. A CPU is slow on numbers that underflow.
 _LOWEST_EXPONENT = -50.0
 
 
@@ -94,16 +94,19 @@ class Objective:
         if self.snap:
             places = places.floor() + 0.5
 
-        def exponents(place: Tensor) -> Tensor:
+        factor = -0.5 / self.sigma**2
+
+        def gaussian(place: Tensor) -> Tensor:
             gaps = wrap(centres - place, count) if self.circular else centres - place
-            # Relative to the label's own bin, so that a narrow Gaussian does not vanish.
-            squares = gaps.square_().sub_((place.frac() - 0.5).square())
-            return squares.mul_(-0.5 / self.sigma**2).clamp_min_(_LOWEST_EXPONENT)
+            # The label's own bin is at most half a bin away.
+            exponents = gaps.mul_(gaps).mul_(factor).clamp_min_(factor / 4 + _LOWEST_EXPONENT)
+            # In the paper's mixture, a label loses the weight that lies beyond the end bins.
+            return exponents.exp_() if self.snap and shares is not None else exponents.softmax(dim)
 
         if shares is None:
-            return exponents(places).softmax(dim)
+            return gaussian(places)
         parts = zip(places.split(1, dim), shares.split(1, dim), strict=True)
-        first, *others = (exponents(place).exp_() * share for place, share in parts)
+        first, *others = (gaussian(place) * share for place, share in parts)
         target = sum(others, first)
         total = target.sum(dim, keepdim=True)
         return target / total.masked_fill(total == 0, 1)
@@ -125,7 +128,7 @@ class Objective:
 
 def _centres(count: int, like: Tensor, dim: int) -> Tensor:
     centres = torch.arange(0.5, count, dtype=like.dtype, device=like.device)
-    return centres.view(-1, *[1] * (-1 - dim))
+    return centres if dim == -1 else centres.view(-1, *[1] * (-1 - dim))
 
 
 def _weighted_sum(terms: Tensor, shares: Tensor | None, dim: int) -> Tensor:

@@ -17,7 +17,7 @@ from mmseg_hyp.ops.chunks import chunk_length
 from mmseg_hyp.ops.temperature import best_temperature
 from mmseg_hyp.rbc import sets, summaries, validation
 from mmseg_hyp.rbc.bins import bin_centres, checked_edges, quantile_edges, uniform_edges
-from mmseg_hyp.rbc.decoding import DECODINGS, decode
+from mmseg_hyp.rbc.decoding import DECODINGS, decode, peak_shift
 from mmseg_hyp.rbc.distributions import (
     at_least_float32,
     below_hinge,
@@ -227,19 +227,22 @@ class BinnedRegression(nn.Module):
         edges = self._edges_for(logits)
         values, weights = self._labels(logits, values, weights, dim)
         values = values.to(edges.dtype)
-        known = self._screened(values, edges)
+        is_single = weights is None and values.shape[dim] == 1
+        # On a small batch, the masks for unusual labels would take as long as the loss itself.
+        known = None if is_single and _all_within(values, edges) else self._screened(values, edges)
         shares = None
-        if weights is not None or values.shape[dim] > 1:
+        if known is not None and not is_single:
             shares = known.to(edges.dtype) if weights is None else weights.where(known, 0)
             total = shares.sum(dim, keepdim=True)
             known = total > 0
             shares = shares / total.where(known, 1)
         places = self._places(values, edges)
         losses = self.objective.losses(logits, places, shares, offsets, self.normalisation, dim)
-        losses = losses.where(known.squeeze(dim), 0)
-        if reduction == 'none':
-            return losses
-        return losses.sum() / known.sum().clamp_min(1) if reduction == 'mean' else losses.sum()
+        if known is not None:
+            losses = losses.where(known.squeeze(dim), 0)
+        if reduction != 'mean':
+            return losses.sum() if reduction == 'sum' else losses
+        return losses.mean() if known is None else losses.sum() / known.sum().clamp_min(1)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """Return the probabilities of the bins at the temperature, in the shape of ``logits``."""
@@ -274,10 +277,8 @@ class BinnedRegression(nn.Module):
             peak = probs.argmax(-1, keepdim=True)
             values = positions.expand_as(probs).gather(-1, peak).squeeze(-1)
             if method == 'refined' and period is not None:
-                steps = torch.arange(4, device=probs.device)
-                around = probs.gather(-1, (peak + steps[:3] - 1) % self.count)
-                shift = decode(around, steps - 1.5, method, validate_args=False)
-                values = values + shift * widths[0]
+                around = (peak + torch.arange(-1, 2, device=probs.device)) % self.count
+                values = values + peak_shift(probs.gather(-1, around)) * widths[0]
         return values if period is None else edges[0] + (values - edges[0]) % period
 
     def spread(self, logits: Tensor, *, offsets: Tensor | None = None) -> Tensor:
@@ -354,6 +355,7 @@ class BinnedRegression(nn.Module):
         Returns:
             The threshold, and the guarantee that it has.
         """
+        check_coverage(coverage)
         logits, dim = self._checked(logits)
         values = validation.one_per_sample(values, 'values', logits, dim)
         logits = logits.movedim(dim, -1)
@@ -490,7 +492,10 @@ class BinnedRegression(nn.Module):
             validation.check_offsets(offsets)
 
     def _edges_for(self, like: Tensor) -> Tensor:
-        return self.edges.to(like.device, torch.promote_types(self.edges.dtype, like.dtype))
+        edges = self.edges
+        if edges.dtype == like.dtype and edges.device == like.device:
+            return edges
+        return edges.to(like.device, torch.promote_types(edges.dtype, like.dtype))
 
     def _labels(
         self, logits: Tensor, values: Tensor, weights: Tensor | None, dim: int
@@ -498,14 +503,11 @@ class BinnedRegression(nn.Module):
         """Return the values and their weights with the M labels along ``dim``."""
         validation.check_tensor(values, 'values')
         labels = values.unsqueeze(dim) if values.ndim == logits.ndim - 1 else values
-        samples = logits.movedim(dim, -1).shape[:-1]
-        if (
-            labels.ndim != logits.ndim
-            or labels.movedim(dim, -1).shape[:-1] != samples
-            or not labels.shape[dim]
-        ):
+        samples = _without(logits.shape, dim)
+        fits = labels.ndim == logits.ndim and _without(labels.shape, dim) == samples
+        if not fits or not labels.shape[dim]:
             raise InputError(
-                f'values must have shape {tuple(samples)}, or several labels along dim={self.dim}, '
+                f'values must have shape {samples}, or several labels along dim={self.dim}, '
                 f'for logits of shape {tuple(logits.shape)}; got {tuple(values.shape)}'
             )
         if weights is None:
@@ -560,8 +562,8 @@ class BinnedRegression(nn.Module):
         if self.periodic:
             values = edges[0] + (values - edges[0]) % (edges[-1] - edges[0])
         indices = torch.bucketize(values.contiguous(), edges[1:-1], right=True)
-        fractions = ((values - edges[indices]) / edges.diff()[indices]).nan_to_num_(0.5)
-        return indices + fractions.clamp_(0, 1 - self.count * torch.finfo(edges.dtype).eps)
+        fractions = (values - edges[indices]).div_(edges.diff()[indices]).nan_to_num_(0.5)
+        return fractions.clamp(0, 1 - self.count * torch.finfo(edges.dtype).eps).add_(indices)
 
     def _distribution(
         self, logits: Tensor, offsets: Tensor | None
@@ -576,6 +578,19 @@ class BinnedRegression(nn.Module):
             positions = positions + offsets.movedim(self.dim, -1) * widths
             widths = torch.zeros_like(widths)
         return probs, positions, widths, edges[-1] - edges[0] if self.periodic else None
+
+
+def _without(shape: torch.Size, dim: int) -> tuple[int, ...]:
+    return tuple(shape[:dim] + shape[dim:][1:])
+
+
+def _all_within(values: Tensor, edges: Tensor) -> bool:
+    """Return whether the values are finite and within the edges, if that is cheap to tell."""
+    if not (values.is_cpu and validation.can_check_values(values) and values.numel()):
+        return False
+    least, most = (end.item() for end in values.aminmax())
+    low, *_, high = edges.tolist()
+    return low <= least and most <= high and math.isfinite(most - least)
 
 
 def _group_of_each(values: Tensor, groups: Tensor | None) -> Tensor:

@@ -1,5 +1,6 @@
 """Sparsification curves, which measure how well an uncertainty ranks the errors."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from mmseg_hyp.errors import InputError
 
 #: The percentages of the samples that are removed, as in the authors' code.
 REMOVED = range(99)
-_HISTOGRAM_BINS = 1 << 16
+HISTOGRAM_BINS = 1 << 16
 #: An upper bound on asinh(log-odds) for any float32 value within the range of a ranking.
 _LARGEST_KEY = 5.5
 #: Errors are summed as integer multiples of this, so that the sum does not depend on their order.
@@ -68,6 +69,29 @@ def ause(errors: Tensor | ArrayLike, uncertainty: Tensor | ArrayLike) -> float:
     return float((curve - oracle).sum())
 
 
+def ranking_bounds(count: int) -> dict[str, tuple[float, float]]:
+    """Return the range of each of the paper's measures of uncertainty, for ``count`` bins."""
+    return {'entropy': (0, math.log(count)), 'variance': (0, count**2 / 4), 'max': (1, count)}
+
+
+def rank_bins(ranking: Tensor, bounds: tuple[float, float] | None = None) -> Tensor:
+    """Return the bin of :class:`RankedErrors` that each ranking value falls into.
+
+    With ``bounds``, the bins are narrowest at both of them. Without, they cover every float32
+    number, and values from 0.001 to 1,000 are told apart if they differ by 0.25%.
+    """
+    low, high = bounds or (0, None)
+    log_odds = (ranking - low if bounds else ranking.abs()).clamp_(1e-38, 1e38).log_()
+    if high is not None:
+        log_odds -= (high - ranking).clamp_(1e-38, 1e38).log_()
+    # The bins are uniform in asinh(log_odds), which is written out here.
+    keys = (log_odds.abs() + (log_odds.square() + 1).sqrt_()).log_().copysign_(log_odds)
+    if not bounds:  # Each sign gets half of the bins.
+        keys = keys.add_(_LARGEST_KEY).mul_(ranking.sign() / 2)
+    bins = keys.add_(_LARGEST_KEY).mul_(HISTOGRAM_BINS / 2 / _LARGEST_KEY).long()
+    return bins.clamp_(0, HISTOGRAM_BINS - 1)
+
+
 @dataclass(frozen=True)
 class RankedErrors:
     """A histogram of errors by a ranking value, giving a sparsification curve in constant memory.
@@ -87,14 +111,9 @@ class RankedErrors:
     @classmethod
     def of(cls, errors: Tensor, ranking: Tensor, low: float, high: float) -> 'RankedErrors':
         """Count absolute ``errors`` (N,) by their ``ranking``, which lies in [low, high]."""
-        log_odds = (ranking - low).clamp_min_(1e-38).log_() - (high - ranking).clamp_min_(
-            1e-38
-        ).log_()
-        # The bins are uniform in asinh(log_odds), which is written out here.
-        keys = (log_odds.abs() + (log_odds.square() + 1).sqrt_()).log_().copysign_(log_odds)
-        bins = keys.add_(_LARGEST_KEY).mul_(_HISTOGRAM_BINS / 2 / _LARGEST_KEY).long()
+        bins = rank_bins(ranking, (low, high))
         units = (errors / _ERROR_UNIT).round_().long()
-        table = bins.new_zeros(2, _HISTOGRAM_BINS)
+        table = bins.new_zeros(2, HISTOGRAM_BINS)
         table.scatter_add_(1, bins.expand(2, -1), torch.stack([torch.ones_like(units), units]))
         return cls(table.cpu().numpy())
 
@@ -114,3 +133,7 @@ class RankedErrors:
         kept = samples[-1] - np.arange(len(REMOVED)) * int(samples[-1]) // 100
         means = np.interp(kept, samples, errors) / kept
         return means / means[0] if means[0] else means
+
+    def ause(self, oracle: 'RankedErrors') -> float:
+        """Return the :func:`ause`, given the same errors ranked by themselves."""
+        return float((self.curve() - oracle.curve()).sum())

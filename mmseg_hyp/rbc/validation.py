@@ -161,6 +161,8 @@ def check_logits(logits: Tensor, dim: int) -> None:
     if logits.numel() < min_count:
         return
     logits = logits.detach()
+    if logits.is_cpu and logits.min().item() < 0:  # The usual case costs only this.
+        return
     gaps = (logits.sum(dim, dtype=torch.float32) - 1).abs()
     _raise_if(
         (gaps.amax() <= max(rounding, _LOGIT_SUM_TOLERANCE)) & (logits.amin() >= 0),
