@@ -41,6 +41,7 @@ nav:
       - Horizon lines: horizon.md
       - Stereo disparity: stereo.md
       - Stereo data: stereo-data.md
+      - Prediction sets and depth: prediction-sets.md
   - Evidence:
       - Results: results.md
       - The study of heads: head-study.md

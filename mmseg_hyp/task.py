@@ -88,12 +88,17 @@ class OnnxModel:
         metadata: Stored in the file, each value as JSON.
         resizing: A module that runs before ``graph`` and is traced apart from it, because it
             computes sizes. ``graph`` then takes its result or results, and the images.
+        input_names: A name for each batch of images that ``graph`` takes, if there is no
+            ``resizing``. All have one size.
+        traced_size: The height and width that the graph is traced with. It is verified at others.
     """
 
     graph: 'nn.Module'
     output_names: Sequence[str]
     metadata: Mapping[str, Any] = field(default_factory=dict)
     resizing: 'nn.Module | None' = None
+    input_names: Sequence[str] = ('image',)
+    traced_size: tuple[int, int] = (161, 225)
 
 
 class Task:
@@ -221,6 +226,12 @@ class Task:
         """Have a prepared model's predictions include the map that ``--uncertainty`` names."""
         raise NotImplementedError
 
+    def use_camera(
+        self, model: 'TrainedModel', focal_length: float, baseline: float, doffs: float
+    ) -> None:
+        """For ``--focal-length``: have the predictions include depths."""
+        raise NotImplementedError
+
     # `calibrate`.
 
     def classifiers(self, model: Any) -> Sequence['nn.Module']:
@@ -267,6 +278,10 @@ class Task:
     def onnx_model(self, model: 'TrainedModel') -> OnnxModel:
         """Return the modules that compute what :meth:`predict` does."""
         raise NotImplementedError
+
+    def onnx_test_images(self, image: 'np.ndarray') -> Sequence['np.ndarray']:
+        """Return an image for each of the graph's inputs, given one to check the export on."""
+        return (image,)
 
     def onnx_error(self, outputs: Mapping[str, 'np.ndarray'], expected: Any) -> float:
         """Measure how far one image's ONNX outputs are from the result of :meth:`predict`.

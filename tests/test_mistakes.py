@@ -107,7 +107,11 @@ def test_an_option_keeps_the_spaces_within_its_value(typed, value):
         ('infer TRAINED STREETS --threshold 90', 'from 0 to 1'),
         ('infer TRAINED STREETS --device abacus', 'cannot be used'),
         ('infer STEREO STREETS', '--right'),
-        ('export STEREO', 'which is for segmentation'),
+        ('infer STEREO STREETS --baseline 0.1', 'both the focal length and the baseline'),
+        ('infer STEREO STREETS --focal-length 0 --baseline 1', 'must be a positive number'),
+        ('infer TRAINED STREETS --focal-length 700 --baseline 1', 'which is for stereo'),
+        ('calibrate TINY TRAINED --data-root STREETS --coverage 90', 'not support --coverage'),
+        ('calibrate NARROW STEREO --coverage 0.9', 'in percent'),
         ('convert_checkpoint cdn TRAINED new.py', 'would be the config'),
         ('convert_checkpoint cdn TRAINED new.pth', 'not a cdn release'),
         (

@@ -1,4 +1,4 @@
-"""Write a segmentation or horizon model as ONNX, for any height and width."""
+"""Write a model as ONNX, for any height and width."""
 
 import argparse
 

@@ -33,6 +33,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_list(parser, '--right', help='stereo: the right image or folder of each input')
     add_list(parser, '--pixels', type=pixel, metavar='X,Y', help='stereo: show these')
+    parser.add_argument(
+        '--focal-length',
+        type=float,
+        metavar='PIXELS',
+        help='stereo: with --baseline, also write depth; in pixels of the given images',
+    )
+    parser.add_argument(
+        '--baseline',
+        type=float,
+        metavar='LENGTH',
+        help='stereo: the distance between the cameras; depth is in its unit',
+    )
+    parser.add_argument(
+        '--doffs',
+        type=float,
+        metavar='PIXELS',
+        help="stereo: the offset between the principal points, as in Middlebury's calib.txt",
+    )
+    parser.add_argument(
+        '--no-view-check',
+        action='store_true',
+        help='stereo: also predict for views that look swapped or unrectified',
+    )
     parser.add_argument('--amp', action='store_true', help='mixed precision, in place of float32')
     add_resolution(parser)
     add_device(parser)
@@ -52,6 +75,10 @@ def run(args: argparse.Namespace) -> int:
         args.amp,
         args.resolution,
         args.uncertainty,
+        focal_length=args.focal_length,
+        baseline=args.baseline,
+        doffs=args.doffs,
+        check_views=not args.no_view_check,
     )
     folders, problems = predict_files(predictor, args.inputs, args.out, args.right, args.pixels)
     for problem in problems:

@@ -40,6 +40,8 @@ class TrainedModel:
         sets: The ``threshold``, ``coverage`` and ``confidence`` of each output's prediction sets,
             by its name. It is empty unless ``calibrate`` fitted them.
         uncertainty: The measure of which predictions have a map, if any.
+        camera: What the task needs to give predictions depths, if they are to have them.
+        check_views: Whether a pair is checked for swapped or unrectified views.
     """
 
     def __init__(
@@ -63,6 +65,8 @@ class TrainedModel:
                 )
         self.threshold: float | None = self.calibration.get('threshold')
         self.uncertainty: str | None = None
+        self.camera: Any = None
+        self.check_views = True
         self.sets: dict[str, dict[str, float]] = self.calibration.get('sets', {})
         if self.sets:
             thresholds = {name: fit['threshold'] for name, fit in self.sets.items()}

@@ -17,6 +17,9 @@ _SAVING: dict[str, Any] = {'.jpg': {'quality': 90}, '.png': {'compress_level': 1
 class Prediction:
     """The result of ``Predictor``. Each task adds its own maps and values as attributes."""
 
+    #: Reasons to doubt this prediction. ``Predictor`` also logs them.
+    warnings: Sequence[str] = ()
+
     def select_pixels(self, pixels: Sequence[Sequence[int]]) -> None:
         """Choose the pixels (x, y) whose distributions are saved, for ``--pixels``."""
         raise NotImplementedError

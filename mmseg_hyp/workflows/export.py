@@ -17,9 +17,6 @@ from mmseg_hyp.task import OnnxModel
 from mmseg_hyp.workflows.export_check import verify
 from mmseg_hyp.workflows.predictor import Predictor
 
-#: The height and width that graphs are traced with. They are verified at other sizes.
-_TRACED_SIZE = (161, 225)
-
 
 def export(checkpoint: str, out: Path | None = None, resolution: str | None = None) -> None:
     """Export a checkpoint, check the result against ``Predictor``, and print the differences.
@@ -53,11 +50,12 @@ def export(checkpoint: str, out: Path | None = None, resolution: str | None = No
 
 
 def _serialise(exported: OnnxModel, predictor: Predictor) -> bytes:
-    images = torch.zeros(2, predictor.image_format.bands, *_TRACED_SIZE)
+    images = torch.zeros(2, predictor.image_format.bands, *exported.traced_size)
+    # The graph's inputs must be distinct tensors, or they would be traced as one.
     if exported.resizing is None:
-        model = _to_onnx(exported.graph, {'image': images}, exported.output_names)
+        inputs = {name: images.clone() for name in exported.input_names}
+        model = _to_onnx(exported.graph, inputs, exported.output_names)
     else:
-        # The graph's inputs must be distinct tensors, or they would be traced as one.
         prepared = exported.resizing(images)
         prepared = prepared if isinstance(prepared, tuple) else (prepared,)
         inputs = {f'prepared{index}': part.clone() for index, part in enumerate(prepared)}

@@ -26,8 +26,13 @@ def verify(content: bytes, predictor: Predictor) -> dict[tuple[int, int], float]
     errors, image_format = {}, predictor.image_format
     for height, width in (*_SMALL_SIZES, predictor.task.large_image_size(predictor)):
         image = _in_range(synthetic_photo(height, width, image_format.bands), image_format)
-        expected = predictor(image)
-        batch = session.run(names, {'image': image.transpose(2, 0, 1)[None].astype(np.float32)})
+        images = predictor.task.onnx_test_images(image)
+        expected = predictor(*images)
+        feed = {
+            node.name: pixels.transpose(2, 0, 1)[None].astype(np.float32)
+            for node, pixels in zip(session.get_inputs(), images, strict=True)
+        }
+        batch = session.run(names, feed)
         outputs = {name: output[0] for name, output in zip(names, batch, strict=True)}
         error = predictor.task.onnx_error(outputs, expected)
         if not error <= _TOLERANCE:

@@ -36,6 +36,12 @@ class Predictor(TrainedModel):
             ``'tile'`` or ``'full'``.
         uncertainty: For a segmentation model, the measure whose map finds unknown objects:
             ``'max_prob'``, ``'entropy'``, ``'max_logit'`` or ``'norm'``.
+        focal_length: For a stereo model, in pixels of the given images. With ``baseline``, the
+            predictions have depths.
+        baseline: The distance between the cameras, in the unit that the depths are to have.
+        doffs: Middlebury's offset between the principal points, in pixels. It is added to the
+            disparities for the depths.
+        check_views: Whether a stereo model refuses views that are clearly swapped or unrectified.
     """
 
     def __init__(
@@ -47,6 +53,11 @@ class Predictor(TrainedModel):
         amp: bool = False,
         resolution: str | None = None,
         uncertainty: str | None = None,
+        *,
+        focal_length: float | None = None,
+        baseline: float | None = None,
+        doffs: float | None = None,
+        check_views: bool = True,
     ) -> None:
         stored = read_checkpoint(checkpoint)
         spec = ModelSpec.from_checkpoint(stored)
@@ -76,6 +87,16 @@ class Predictor(TrainedModel):
         if uncertainty is not None:
             task.require('--uncertainty')
             task.use_uncertainty(self, uncertainty)
+        if (focal_length, baseline, doffs) != (None, None, None):
+            task.require('--focal-length')
+            if focal_length is None or baseline is None:
+                raise InputError('depth needs both the focal length and the baseline')
+            task.use_camera(self, focal_length, baseline, doffs or 0)
+            if not self.sets:
+                _LOGGER.warning('The depths have no intervals: fit them with `calibrate`')
+        if not check_views:
+            task.require('--no-view-check')
+            self.check_views = False
         self.steps = self.steps  # A pipeline that cannot run is refused now.
         if threshold is not None:
             self.threshold = threshold
@@ -101,7 +122,12 @@ class Predictor(TrainedModel):
         images: list[Any] = [self._converted(source) for source in sources]
         if '--resolution' not in self.task.features:
             images = [np.array(converted[:, :]) for converted in images]
-        return self.task.predict(self, images)
+        prediction = self.task.predict(self, images)
+        for warning in prediction.warnings:
+            _LOGGER.warning(
+                f'{image}: {warning}' if isinstance(image, str | os.PathLike) else warning
+            )
+        return prediction
 
     def _converted(self, image: ImageSource) -> ConvertedImage:
         if isinstance(image, str | os.PathLike):

@@ -77,6 +77,14 @@ class DisparityDistributions:
         probs, positions = self.chunk(slice(y, y + 1))
         return probs[0, x], positions[0, x]
 
+    def intervals_at(self, x: int, y: int) -> Tensor | None:
+        """Return the ends (intervals, 2) of one pixel's prediction set, if there is a threshold."""
+        if self.threshold is None:
+            return None
+        probs, edges = self.at(x, y)[0], self.edges
+        members = rbc.prediction_set(probs, edges, self.threshold, validate_args=False)
+        return torch.stack(rbc.set_intervals(members, edges), 1)
+
     def maps(self) -> dict[str, Tensor]:
         """Compute the disparity map and the uncertainty maps.
 

@@ -23,12 +23,14 @@ class PixelDistribution:
         y: The pixel's row.
         probs: The probability of each bin, of shape (K,).
         positions: The disparity of each bin in pixels, of shape (K,).
+        intervals: The ends of its prediction set's intervals, of shape (intervals, 2), if any.
     """
 
     x: int
     y: int
     probs: np.ndarray
     positions: np.ndarray
+    intervals: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class StereoExample:
         disparity: The predicted disparities in pixels, of shape (H, W).
         entropy: The entropy of each pixel in nats, of shape (H, W).
         probes: The distributions of a few pixels.
+        set_size: The size of each prediction set in pixels, of shape (H, W), if there are sets.
+        interval_count: The number of each set's intervals, likewise.
     """
 
     path: str
@@ -50,6 +54,8 @@ class StereoExample:
     disparity: np.ndarray
     entropy: np.ndarray
     probes: list[PixelDistribution]
+    set_size: np.ndarray | None = None
+    interval_count: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -73,10 +79,12 @@ class StereoExample:
             pixels = _choose_pixels(maps['variance'].cpu().numpy(), truth)
         probes = []
         for x, y in pixels:
-            probs, positions = sample['distributions'].at(x, y)
-            probes.append(PixelDistribution(x, y, probs.cpu().numpy(), positions.cpu().numpy()))
+            parts = *sample['distributions'].at(x, y), sample['distributions'].intervals_at(x, y)
+            arrays = [part.cpu().numpy() for part in parts if part is not None]
+            probes.append(PixelDistribution(x, y, *arrays))
         left = sample['left'].permute(1, 2, 0).cpu().numpy()
-        return cls(sample.get('img_path', ''), left, truth, disparity, entropy, probes)
+        sets = [maps[key].cpu().numpy() for key in ('set_size', 'interval_count') if key in maps]
+        return cls(sample.get('img_path', ''), left, truth, disparity, entropy, probes, *sets)
 
 
 def _choose_pixels(variance: np.ndarray, truth: np.ndarray) -> list[tuple[int, int]]:

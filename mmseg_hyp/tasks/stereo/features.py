@@ -54,6 +54,14 @@ class _Pool(nn.Module):
         self.side = side
 
     def forward(self, features: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            # ONNX needs a fixed window, so a small image is padded, and the padding's share undone.
+            height, width = (torch.sym_max(self.side - n, 0) for n in features.shape[2:])
+            sums, shares = (
+                functional.avg_pool2d(functional.pad(part, (0, width, 0, height)), self.side)
+                for part in (features, torch.ones_like(features[:, :1]))
+            )
+            return sums / shares
         return functional.avg_pool2d(features, [min(self.side, n) for n in features.shape[2:]])
 
 

@@ -147,6 +147,10 @@ class DisparityHead(nn.Module):
             for scores, offsets in zip(batch_scores, batch_offsets, strict=True)
         ]
 
+    def predict_whole(self, outputs: Sequence[Output], resize: Resize) -> list[Tensor]:
+        """Return the scores and raw offsets (N, K, H, W) that ``predict`` resizes on demand."""
+        return [resize.whole(part) for part in self._resize_to_bins(outputs[-1])]
+
     def _resize_to_bins(self, output: Output) -> list[Tensor]:
         """Interpolate an output along its depth to (N, K, h, w), in channels-last layout."""
         scores = output[0]

@@ -73,16 +73,10 @@ class StereoEstimator(BaseModel):
             ``'predict'``, a dict for each pair with its ``data_samples``, its ``left`` image and
             its ``distributions``.
         """
-        height, width = inputs.shape[3:]
-        # The images are padded with black on the right and at the top.
-        padding = (0, -width % _SIZE_DIVISOR, -height % _SIZE_DIVISOR, 0)
-        images = (functional.pad(inputs.flatten(0, 1), padding) - self.mean) / self.std
-        left, right = self.backbone(images).unflatten(0, (-1, 2)).unbind(1)
-        outputs = self.head(self.neck(left, right, self.head.max_disparity // _FEATURE_STRIDE))
+        outputs, resize = self.outputs(inputs)
         if mode == 'tensor':
             return outputs
         fields = dict(data_samples or {})
-        resize = Resize(images.shape[2:], padding=padding)
         if mode == 'loss':
             return self.head.loss(outputs, fields['truth'], resize)
         distributions = self.head.predict(outputs, resize)
@@ -94,3 +88,17 @@ class StereoEstimator(BaseModel):
             for sample, value in zip(samples, batch, strict=True):
                 sample[key] = value
         return samples
+
+    def outputs(self, inputs: Tensor) -> tuple[Any, Resize]:
+        """Return the head's outputs for pairs (N, 2, 3, H, W), and how to resize them to H x W."""
+        height, width = inputs.shape[3:]
+        # In this form, an export knows that the sides are multiples of the divisor.
+        size = tuple(
+            (n + _SIZE_DIVISOR - 1) // _SIZE_DIVISOR * _SIZE_DIVISOR for n in (height, width)
+        )
+        # The images are padded with black on the right and at the top.
+        padding = (0, size[1] - width, size[0] - height, 0)
+        images = (functional.pad(inputs.flatten(0, 1), padding) - self.mean) / self.std
+        left, right = self.backbone(images).unflatten(0, (-1, 2)).unbind(1)
+        outputs = self.head(self.neck(left, right, self.head.max_disparity // _FEATURE_STRIDE))
+        return outputs, Resize(size, padding=padding)

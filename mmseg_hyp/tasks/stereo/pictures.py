@@ -1,8 +1,9 @@
 """Pictures of a stereo prediction (Fig. 1 of "Hinge-Wasserstein")."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib.colors import ListedColormap
 
 from mmseg_hyp.reporting.figures import COLOURS, new_figure, render_figure
 
@@ -13,25 +14,35 @@ if TYPE_CHECKING:
 _LARGEST_ERROR = 6
 #: The width of the figure, in inches.
 _WIDTH = 12
+#: For sets of one interval, of two, and of more.
+_COUNT_COLOURS = ListedColormap(['0.92', COLOURS[1], 'black'])
 
 
 def draw_stereo(example: 'StereoExample') -> np.ndarray:
     """Draw the image, the disparity, error and entropy maps, and some pixels' distributions.
 
     Args:
-        example: The prediction. The error map is left out if it has no true disparities.
+        example: The prediction. The error map is left out if it has no true disparities. With
+            prediction sets, their size and their number of intervals are drawn too.
 
     Returns:
         The RGB picture, of shape (H, W, 3).
     """
     known = np.isfinite(example.truth)
     max_disparity = np.percentile(example.truth[known] if known.any() else example.disparity, 99.5)
-    maps = {'disparity (px)': (example.disparity, 'turbo', max_disparity)}
+    maps: dict[str, tuple[np.ndarray, Any, Any]] = {
+        'disparity (px)': (example.disparity, 'turbo', max_disparity)
+    }
     if known.any():
         maps['error (px)'] = (abs(example.disparity - example.truth), 'magma', _LARGEST_ERROR)
     maps['entropy (nats)'] = (example.entropy, 'viridis', np.log(len(example.probes[0].probs)))
 
-    rows, columns = (2, 2) if known.any() else (1, 3)
+    if example.set_size is not None and example.interval_count is not None:
+        largest = np.percentile(example.set_size, 99)
+        maps['size of the set (px)'] = (example.set_size, 'viridis', largest)
+        maps['intervals in the set'] = (example.interval_count, _COUNT_COLOURS, None)
+
+    rows, columns = {2: (1, 3), 3: (2, 2)}.get(len(maps), (2, 3))
     aspect = min(known.shape[0] / known.shape[1], 1.5)
     heights = [rows * (0.87 * aspect * _WIDTH / columns + 0.4), 2.2]
     figure = new_figure(_WIDTH, sum(heights))
@@ -39,15 +50,23 @@ def draw_stereo(example: 'StereoExample') -> np.ndarray:
     photo, *panels = above.subplots(rows, columns, subplot_kw={'xticks': [], 'yticks': []}).flat
     photo.imshow(example.left)
     photo.set_title('left image')
-    for panel, (title, (values, colour_map, largest)) in zip(panels, maps.items(), strict=True):
+    for panel in panels[len(maps) :]:
+        panel.remove()
+    for panel, (title, (values, colour_map, largest)) in zip(panels, maps.items(), strict=False):
         panel.set(title=title, facecolor='0.75')
-        above.colorbar(panel.imshow(values, colour_map, vmin=0, vmax=largest), shrink=0.8)
+        if largest is None:
+            counts = panel.imshow(values, colour_map, vmin=0.5, vmax=3.5, interpolation='nearest')
+            above.colorbar(counts, shrink=0.8).set_ticks([1, 2, 3], labels=['1', '2', '3+'])
+        else:
+            above.colorbar(panel.imshow(values, colour_map, vmin=0, vmax=largest), shrink=0.8)
 
     plots = below.subplots(1, len(example.probes), squeeze=False).flat
     for number, (plot, probe) in enumerate(zip(plots, example.probes, strict=True), 1):
         marker = {'boxstyle': 'circle,pad=0.15', 'facecolor': 'white', 'alpha': 0.8}
         photo.text(probe.x, probe.y, number, ha='center', va='center', bbox=marker)
         plot.vlines(probe.positions, 0, probe.probs, COLOURS[1], linewidth=2, label='prediction')
+        for index, ends in enumerate(() if probe.intervals is None else probe.intervals):
+            plot.axvspan(*ends, color='0.85', zorder=0, label=None if index else 'set')
         if known[probe.y, probe.x]:
             plot.axvline(example.truth[probe.y, probe.x], color=COLOURS[0], ls='--', label='label')
         plot.set(title=f'{number}: pixel {probe.x},{probe.y}', xlabel='disparity (px)', ylim=0)

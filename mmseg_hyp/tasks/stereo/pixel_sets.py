@@ -65,12 +65,6 @@ class PixelSets:
         values = truth.take(self.pixels)
         return self._sum(((self.lower <= values) & (values < self.upper)).int()) > 0
 
-    def at(self, x: int, y: int) -> Tensor:
-        """Return the lower and upper end of each of one pixel's intervals, (intervals, 2)."""
-        pixel = y * self.shape[1] + x
-        start, stop = torch.searchsorted(self.pixels, self.pixels.new_tensor([pixel, pixel + 1]))
-        return torch.stack([self.lower[start:stop], self.upper[start:stop]], 1)
-
     def _sum(self, values: Tensor) -> Tensor:
         totals = values.new_zeros(self.shape[0] * self.shape[1])
         return totals.index_add_(0, self.pixels, values).view(self.shape)

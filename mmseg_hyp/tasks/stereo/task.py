@@ -5,23 +5,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from mmengine import Config
 from torch import nn
 
 from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.engine.inference import TrainedModel
-from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.temperature import LogitSample
 from mmseg_hyp.reporting.report_pictures import PictureFolder
-from mmseg_hyp.task import DataUse, Entry, Score, Task, register_task
+from mmseg_hyp.task import DataUse, Entry, OnnxModel, Score, Task, register_task
 from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES, set_scores
-from mmseg_hyp.tasks.stereo import calibration, data_facts
+from mmseg_hyp.tasks.stereo import calibration, data_facts, graph
 from mmseg_hyp.tasks.stereo.datasets import BY_NAME
+from mmseg_hyp.tasks.stereo.depth import Camera
 from mmseg_hyp.tasks.stereo.examples import StereoExample
 from mmseg_hyp.tasks.stereo.metric import StereoCounts, StereoMetric
 from mmseg_hyp.tasks.stereo.pictures import draw_stereo
-from mmseg_hyp.tasks.stereo.prediction import Disparity
+from mmseg_hyp.tasks.stereo.prediction import Disparity, predict_pair
 from mmseg_hyp.utils.files import output_name
 from mmseg_hyp.utils.settings import nested_dicts
 from mmseg_hyp.utils.tables import format_score
@@ -48,7 +47,8 @@ class StereoTask(Task):
         *set_scores('pixels'),
     )
     features = frozenset(
-        {'infer', 'calibrate', '--coverage', '--domains', '--pixels', '--right', '--show'}
+        {'infer', 'calibrate', 'export', '--coverage', '--domains', '--show'}
+        | {'--focal-length', '--no-view-check', '--pixels', '--right'}
     )
     model_types = ('StereoEstimator', 'DisparityHead')
     metric_types = ('StereoMetric',)
@@ -90,12 +90,12 @@ class StereoTask(Task):
         return output_name(sample['img_path'], dataset.metainfo), picture
 
     def predict(self, model: TrainedModel, images: Sequence[np.ndarray]) -> Disparity:
-        left, right = images
-        if left.shape != right.shape:
-            sizes = ' and '.join(f'{image.shape[1]}x{image.shape[0]}' for image in images)
-            raise InputError(f'the left and right images must have one size, got {sizes}')
-        inputs = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
-        return Disparity(model.predict_batch({'inputs': inputs.unsqueeze(0)})[0])
+        return predict_pair(model, *images)
+
+    def use_camera(
+        self, model: TrainedModel, focal_length: float, baseline: float, doffs: float
+    ) -> None:
+        model.camera = Camera(focal_length, baseline, doffs)
 
     def classifiers(self, model: Any) -> Sequence[nn.Module]:
         return [branch[-1] for branch in model.head.scores]
@@ -105,6 +105,18 @@ class StereoTask(Task):
 
     def use_sets(self, model: Any, thresholds: Mapping[str, float]) -> None:
         model.set_threshold = thresholds['disparity']
+
+    def onnx_model(self, model: TrainedModel) -> OnnxModel:
+        return graph.onnx_model(model)
+
+    def onnx_test_images(self, image: np.ndarray) -> Sequence[np.ndarray]:
+        return image, graph.right_view(image)
+
+    def onnx_error(self, outputs: Mapping[str, np.ndarray], expected: Disparity) -> float:
+        return graph.onnx_error(outputs, expected)
+
+    def large_image_size(self, model: TrainedModel) -> tuple[int, int]:
+        return 301, 563
 
 
 def _beyond_range(counts: StereoCounts, max_disparity: int) -> Entry:

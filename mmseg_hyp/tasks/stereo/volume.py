@@ -28,6 +28,8 @@ def convolve_volume(left: Tensor, right: Tensor, weight: Tensor, shifts: int) ->
     Returns:
         The convolved volume, of shape (N, O, D, H, W), in channels-last layout.
     """
+    if torch.compiler.is_exporting():  # ONNX computes an embedding bag with a loop over the bags.
+        return functional.conv3d(_build_volume(left, right, shifts), weight, padding=1)
     batch_size, _, height, width = left.shape
     # These kernels have the shape (2 views, taps x O, C, 3, 1), and convolve only along the height.
     kernels = weight.unflatten(1, (2, -1)).permute(1, 3, 5, 0, 2, 4).flatten(1, 3).unsqueeze(-1)
@@ -44,6 +46,15 @@ def convolve_volume(left: Tensor, right: Tensor, weight: Tensor, shifts: int) ->
     sums = functional.embedding_bag(indices, columns, starts, mode='sum')
     volume = sums.view(shifts, width, batch_size, height, -1).permute(2, 4, 0, 3, 1)
     return volume.contiguous(memory_format=torch.channels_last_3d)
+
+
+def _build_volume(left: Tensor, right: Tensor, shifts: int) -> Tensor:
+    """Build the cost volume (N, 2C, D, H, W), with operations that ONNX has for any size."""
+    columns = torch.arange(left.shape[3], device=left.device)
+    sources = columns - torch.arange(shifts, device=left.device).unsqueeze(1)
+    inside = (sources >= 0).unsqueeze(1).to(left)
+    shifted = right.index_select(3, sources.clamp_min(0).flatten()).unflatten(3, (shifts, -1))
+    return torch.cat([left.unsqueeze(2) * inside, shifted.transpose(2, 3) * inside], 1)
 
 
 @cached_constant
