@@ -4,6 +4,7 @@ Shapes: N pairs, C channels, D x h x w cells of a cost volume, K bins, H x W pix
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from mmseg.registry import MODELS
@@ -20,18 +21,13 @@ from mmseg_hyp.rbc.distributions import (
     check_hinge,
     check_normalisation,
 )
-from mmseg_hyp.rbc.losses import cdf_distance
 from mmseg_hyp.tasks.stereo.distributions import DisparityDistributions, to_distribution
 from mmseg_hyp.tasks.stereo.layers import conv, conv_bn, with_relu
-from mmseg_hyp.tasks.stereo.losses import neighbourhood_target
+from mmseg_hyp.tasks.stereo.losses import at_pixels, cdf_distance, draw_pixels, neighbourhood_target
 
 #: The scores (logits) and the raw offsets, each of shape (N, D, h, w).
 Output = tuple[Tensor, Tensor]
-
-
-def _branch(channels: int) -> nn.Sequential:
-    """Build the layers that reduce a cost volume to one channel."""
-    return nn.Sequential(*with_relu(conv_bn(3, channels, channels)), conv(3, channels, 1))
+_LOSSES = ('w1', 'cramer', 'cross_entropy')
 
 
 @MODELS.register_module()
@@ -47,10 +43,13 @@ class DisparityHead(nn.Module):
         output_weights: The loss weight of each volume. The output of each volume is added to that
             of the previous one, and the last output is the prediction.
         normalisation: How scores become probabilities: ``'softplus'`` or ``'softmax'``.
-        loss: ``'w1'`` or ``'cramer'``. Both are measured in pixels.
+        loss: ``'w1'`` or ``'cramer'``, which are measured in pixels, or ``'cross_entropy'``. That
+            trains the scores on the label's bin, and the offsets with W1, measured in bins.
         hinge: The hinge of the ``'w1'`` loss, as a probability. 0 gives the plain W1 distance.
         neighbourhood: The odd side k of the window that forms a pixel's multimodal target. With 1,
             the target is the disparity of the pixel alone.
+        sampled_pixels: The loss is computed on this many random valid pixels of each pair, which
+            is much faster for a small network. By default it is computed on all.
     """
 
     def __init__(
@@ -63,22 +62,31 @@ class DisparityHead(nn.Module):
         loss: str = 'w1',
         hinge: float = 0,
         neighbourhood: int = 1,
+        sampled_pixels: int | None = None,
     ) -> None:
         super().__init__()
         check_normalisation(normalisation)
         check_hinge(hinge)
-        if loss not in ('w1', 'cramer') or (hinge and loss != 'w1'):
-            raise InputError(f'loss must be w1, or cramer with hinge=0; got {loss!r} and {hinge}')
+        if loss not in _LOSSES or (hinge and loss != 'w1'):
+            raise InputError(
+                f'loss must be w1, or cramer or cross_entropy with hinge=0; got {loss!r} and {hinge}'
+            )
+        if sampled_pixels is not None and sampled_pixels < 1:
+            raise InputError(f'sampled_pixels must be positive or None, got {sampled_pixels}')
         if neighbourhood < 1 or neighbourhood % 2 != 1:
             raise InputError(f'neighbourhood must be odd (5 in the paper), got {neighbourhood}')
         if not 0 < bin_width < max_disparity or max_disparity % bin_width:
             raise InputError(f'bins of {bin_width} px do not divide max_disparity={max_disparity}')
         self.max_disparity, self.bin_width = max_disparity, bin_width
         self.output_weights, self.normalisation = output_weights, normalisation
-        self.squared = loss == 'cramer'
+        self.loss_kind, self.sampled_pixels = loss, sampled_pixels
         self.hinge, self.neighbourhood = hinge, neighbourhood
-        self.scores = nn.ModuleList(_branch(in_channels) for _ in output_weights)
-        self.offsets = nn.ModuleList(_branch(in_channels) for _ in output_weights)
+        self.scores = nn.ModuleList(self._branch(in_channels) for _ in output_weights)
+        self.offsets = nn.ModuleList(self._branch(in_channels) for _ in output_weights)
+
+    def _branch(self, channels: int) -> nn.Sequential:
+        """Build the layers that reduce a cost volume to one channel."""
+        return nn.Sequential(*with_relu(conv_bn(3, channels, channels)), conv(3, channels, 1))
 
     def forward(self, volumes: Sequence[Tensor]) -> list[Output]:
         """Return the scores and raw offsets, each (N, D, h, w), of each volume (N, C, D, h, w)."""
@@ -110,22 +118,23 @@ class DisparityHead(nn.Module):
         resize = resize or Resize(disparities.shape[1:])
         valid = (disparities > 0) & (disparities < self.max_disparity)
         truth = disparities.where(valid, torch.nan) / self.bin_width
-        has_point_target = self.neighbourhood == 1 and not self.squared
-        target = () if has_point_target else neighbourhood_target(truth, self.neighbourhood)
+        pixels = None
+        if self.sampled_pixels:
+            pixels = draw_pixels(valid, self.sampled_pixels)
+            outputs = [
+                (at_pixels(scores, pixels, resize), at_pixels(offsets, pixels, resize))
+                for scores, offsets in outputs
+            ]
+            valid = valid.flatten(1).gather(1, pixels).unsqueeze(1)
+            resize = Resize(valid.shape[1:])
+        values, weights = neighbourhood_target(truth, self.neighbourhood, pixels)
 
         def chunk_loss(index: ChunkIndex, scores: Tensor, offsets: Tensor) -> Tensor:
-            probs, positions = to_distribution(scores, offsets, self.normalisation)
-            if has_point_target:
-                distances = rbc.point_wasserstein(
-                    probs, positions, truth[index], self.hinge, validate_args=False
-                )
-                return distances.sum()
-            values, weights = (part[index] for part in target)
-            probs = rbc.apply_hinge(probs, self.hinge, validate_args=False)
-            distances = cdf_distance(probs, positions, values, weights, self.squared)
-            return (distances * valid[index]).sum()
+            losses = self._pixel_losses(scores, offsets, values[index], weights[index])
+            return (losses * valid[index]).sum()
 
-        scale = self.bin_width / valid.count_nonzero().clamp_min(1)
+        unit = 1 if self.loss_kind == 'cross_entropy' else self.bin_width
+        scale = unit / valid.count_nonzero().clamp_min(1)
         losses = {}
         for number, (weight, output) in enumerate(
             zip(self.output_weights, outputs, strict=True), 1
@@ -133,6 +142,26 @@ class DisparityHead(nn.Module):
             total = chunked_sum(chunk_loss, self._resize_to_bins(output), resize)
             losses[f'loss_{number}'] = weight * scale * total
         return losses
+
+    def _pixel_losses(
+        self, scores: Tensor, offsets: Tensor, values: Tensor, weights: Tensor
+    ) -> Tensor:
+        """Compare outputs (N, K, H, W) with the values, in bins, and weights of their targets."""
+        probs, positions = to_distribution(scores, offsets, self.normalisation)
+        of_scores: Tensor | int = 0
+        if self.loss_kind == 'cross_entropy':
+            log_probs = rbc.log_normalise(
+                scores.movedim(1, 3), self.normalisation, validate_args=False
+            )
+            of_scores = -(weights * log_probs.gather(3, values.long())).sum(3)
+            probs = probs.detach()
+        probs = rbc.apply_hinge(probs, self.hinge, validate_args=False)
+        squared = self.loss_kind == 'cramer'
+        if self.neighbourhood > 1 or squared:
+            return of_scores + cdf_distance(probs, positions, values, weights, squared)
+        return of_scores + rbc.point_wasserstein(
+            probs, positions, values.squeeze(3), validate_args=False
+        )
 
     def predict(self, outputs: Sequence[Output], resize: Resize) -> list[DisparityDistributions]:
         """Return the distributions of each pair, from the last output and at the resized size."""
@@ -169,3 +198,34 @@ class DisparityHead(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         """Keep the configured bins, so that training can start from a checkpoint with others."""
+
+
+@MODELS.register_module()
+class ScaledHead(DisparityHead):
+    """A ``DisparityHead`` for a neck that predicts the scores and the offsets itself.
+
+    Each volume (N, 2, D, h, w) holds the scores and the raw offsets of one output, and may have its
+    own size. The head only multiplies each by a learned factor, which can take a temperature.
+
+    Args:
+        **settings: Arguments of ``DisparityHead``, except ``in_channels``.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(in_channels=2, **settings)
+
+    def _branch(self, channels: int) -> nn.Sequential:
+        return nn.Sequential(_Factor())
+
+    def forward(self, volumes: Sequence[Tensor]) -> list[Output]:
+        branches = zip(map(at_least_float32, volumes), self.scores, self.offsets, strict=True)
+        return [(scores(one[:, 0]), offsets(one[:, 1])) for one, scores, offsets in branches]
+
+
+class _Factor(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(1))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.weight * values

@@ -1,12 +1,33 @@
 """Synthetic stereo pairs of textured, slanted planes that occlude each other."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 #: The largest change of a plane's disparity from one pixel to the next, in pixels.
 _LARGEST_SLANT = 0.08
+
+
+class Plane(NamedTuple):
+    """A plane, whose disparity in the left view is ``base + slope_x * x + slope_y * y`` pixels."""
+
+    base: float
+    slope_x: float
+    slope_y: float
+
+    def disparities(self, shape: tuple[int, int]) -> np.ndarray:
+        """Return the disparities (H, W) of the left view."""
+        rows, columns = (np.arange(side, dtype=np.float32) for side in shape)
+        return self.base + self.slope_x * columns + self.slope_y * rows[:, None]
+
+    def from_right(self, layer: np.ndarray, width: int) -> np.ndarray:
+        """Return what the right view sees of a picture on the plane, which may be wider than it."""
+        stretch = 1 - self.slope_x
+        to_left = np.array([[1, self.slope_y, self.base], [0, stretch, 0]]) / stretch
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(layer, to_left, (width, len(layer)), flags=flags)
 
 
 def generate_pair(
@@ -26,8 +47,6 @@ def generate_pair(
     random = np.random.default_rng(seed)
     height, width = shape
     canvas = (height, width + int(max_disparity) + 2)  # the right view sees past the left's edge
-    rows = np.arange(height, dtype=np.float32)[:, None]
-    columns = np.arange(width, dtype=np.float32)
     views = np.zeros((2, height, width, 3), np.uint8)
     nearest = np.zeros((2, height, width), np.float32)  # the largest disparity so far in each view
     farthest = random.uniform(0.03, 0.8)
@@ -40,14 +59,13 @@ def generate_pair(
         slope_x, slope_y = (random.uniform(-1, 1, 2) * max_slopes.clip(max=_LARGEST_SLANT)).tolist()
         base = mean_disparity - (slope_x * canvas[1] + slope_y * height) / 2
         texture = _texture(random, canvas)
-        mask = _polygon_mask(random, canvas, is_background=number == 0)
-        layer = np.dstack([texture, mask])
-        to_left = np.array([[1, slope_y, base], [0, 1 - slope_x, 0]]) / (1 - slope_x)
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        right_layer = cv2.warpAffine(layer, to_left, (width, height), flags=flags)
-        plane = base + slope_x * columns + slope_y * rows
-        _paint_layer(views[0], nearest[0], layer[:, :width], plane)
-        _paint_layer(views[1], nearest[1], right_layer, plane / (1 - slope_x))
+        mask = polygon_mask(random, canvas)
+        if number == 0:  # the background
+            mask[:] = 255
+        layer, plane = np.dstack([texture, mask]), Plane(base, slope_x, slope_y)
+        disparities, right_layer = plane.disparities(shape), plane.from_right(layer, width)
+        _paint_layer(views[0], nearest[0], layer[:, :width], disparities)
+        _paint_layer(views[1], nearest[1], right_layer, disparities / (1 - slope_x))
     gains = random.uniform(0.92, 1.08, (2, 1, 1, 1)).astype(np.float32)
     noise = random.uniform(0, 8) * (random.random(views.shape, np.float32) - 0.5)
     return (views * gains + noise).clip(0, 255).astype(np.uint8), nearest[0]
@@ -75,11 +93,9 @@ def _texture(random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     return cv2.resize(pixels.clip(0, 255).astype(np.uint8), shape[::-1])
 
 
-def _polygon_mask(
-    random: np.random.Generator, shape: tuple[int, int], is_background: bool
-) -> np.ndarray:
-    """Return a mask that is 255 inside a random polygon, or everywhere for the background."""
-    mask = np.full(shape, 255 if is_background else 0, np.uint8)
+def polygon_mask(random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """Return a mask that is 255 inside a random polygon, and 0 elsewhere."""
+    mask = np.zeros(shape, np.uint8)
     angles = np.sort(random.uniform(0, 2 * np.pi, random.integers(3, 10)))
     radii = random.uniform(0.15, 0.9, 2) * min(shape) * random.uniform(0.6, 1, (len(angles), 1))
     corners = random.random(2) * shape[::-1] + radii * np.stack([np.cos(angles), np.sin(angles)], 1)
