@@ -78,10 +78,10 @@ class AugmentPair:
         room = max(0.8 * self.max_disparity - (nearest - farthest), 0)
         shift = 2 - farthest + random.random() ** 3 * room
         # Real pairs are never perfectly rectified.
-        to_right = to_left + [[0, tilt * step_x, shift * step_x], [0, 0, random.normal(0, 0.15)]]
+        change = np.array([[0, tilt * step_x, shift * step_x], [0, 0, random.normal(0, 0.15)]])
         crops = [
             cv2.warpAffine(view, matrix, size, flags=_LINEAR, borderMode=cv2.BORDER_REFLECT)
-            for view, matrix in zip(views, (to_left, to_right), strict=True)
+            for view, matrix in zip(views, (to_left, to_left + change), strict=True)
         ]
         return np.stack(crops, dtype='f'), (truth + shift).astype('f')
 

@@ -8,6 +8,9 @@ Shapes: N pairs, C channels, h x w cells, D steps of 4 px of disparity. Inside t
 disparity is the last dimension of a volume, so that rows and columns multiply as matrices.
 """
 
+import itertools
+from collections.abc import Sequence
+
 import torch
 from mmseg.registry import MODELS
 from torch import Tensor, nn
@@ -48,9 +51,9 @@ class GuidedAggregation(nn.Module):
         self.embedding = nn.Linear(CELL + 6 + _CHECKS, channels)
         self.hourglass = _Hourglass(channels)
         self.coarse = nn.Linear(channels, 1)
-        self.fine = nn.Sequential(
-            nn.Linear(channels + _CHECKS + 2, 16), nn.ReLU(inplace=True), nn.Linear(16, 4)
-        )
+        self.details = nn.Linear(_CHECKS + 2, channels)
+        self.context = nn.Linear(channels, channels, bias=False)
+        self.fine = nn.Linear(channels, 4)
 
     def forward(self, left: Tensor, right: Tensor, shifts: int) -> list[Tensor]:
         """Compute the scores and offsets of each stage.
@@ -81,14 +84,13 @@ class GuidedAggregation(nn.Module):
         inside = (cells >= torch.arange(shifts, device=first.device)).expand_as(first).to(first)
         log_probs = first.log_softmax(3).clamp_min(-10) / 5
         inputs = [*census.unbind(4), best_colour, _lean(colour), both, rows, inside, log_probs]
-        volume = self.embedding(torch.stack([*inputs, *checks], 4))
+        volume = _combine(self.embedding, [*inputs, *checks])
         volume = self.hourglass(volume.movedim(4, 1), guide).movedim(1, 4)
         second = 3 * self.coarse(volume).squeeze(4) + 4 * checks[-1] + 0.2 * first
 
         _, checks = self.second_check(second, best_census, guide, contrasts)
-        finest_lean = (census[..., ::2] - census[..., 1::2]).sum(4)
-        details = torch.stack([*checks, _lean(census), finest_lean], 4)
-        changes, offsets = self.fine(torch.cat([volume, details], 4)).chunk(2, 4)
+        details = _combine(self.details, [*checks, _lean(census), _lean(census, finest=True)])
+        changes, offsets = self.fine((details + self.context(volume)).relu()).chunk(2, 4)
         third = 2 * changes + (second + 2 * checks[-1]).unsqueeze(4)
 
         none = torch.zeros_like(first)
@@ -96,9 +98,16 @@ class GuidedAggregation(nn.Module):
         return [torch.stack(output, 1).movedim(4, 2) for output in outputs]
 
 
-def _lean(matches: Tensor) -> Tensor:
-    """Tell how much better the lower half of each step's 4 disparities matches than the upper."""
-    return (matches[..., :2] - matches[..., 2:]).sum(4)
+def _combine(layer: nn.Linear, volumes: Sequence[Tensor]) -> Tensor:
+    """Apply a layer to volumes (N, h, w, D) as its input channels, and return (N, h, w, D, C)."""
+    # Stacking them in the last dimension would take longer than the layer.
+    return layer(torch.stack(list(volumes)).flatten(1).T).view(*volumes[0].shape, -1)
+
+
+def _lean(matches: Tensor, finest: bool = False) -> Tensor:
+    """Tell how much better the lower two of a step's 4 disparities match, or the two even ones."""
+    first, second, third, fourth = matches.unbind(4)
+    return first - fourth + (third - second if finest else second - third)
 
 
 def _contrasts(image: Tensor) -> Tensor:
@@ -143,7 +152,7 @@ class _Hourglass(nn.Module):
         self.gates = nn.ModuleList(nn.Conv2d(_GUIDE, widths[i], 2**i, 2**i) for i in (0, 1))
         self.down, self.up = nn.ModuleList(), nn.ModuleList()
         self.merge = nn.ModuleList()
-        for narrow, wide in zip(widths[:-1], widths[1:], strict=True):
+        for narrow, wide in itertools.pairwise(widths):
             self.down.append(with_relu(conv_bn(3, narrow, wide, stride=2), conv_bn(3, wide, wide)))
             self.up.append(conv_bn(3, wide, narrow, kernel=1))
             self.merge.append(with_relu(conv_bn(3, narrow, narrow)))

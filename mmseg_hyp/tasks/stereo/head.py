@@ -69,7 +69,7 @@ class DisparityHead(nn.Module):
         check_hinge(hinge)
         if loss not in _LOSSES or (hinge and loss != 'w1'):
             raise InputError(
-                f'loss must be w1, or cramer or cross_entropy with hinge=0; got {loss!r} and {hinge}'
+                f'loss must be w1, or cramer or cross_entropy with hinge=0; got {loss!r}, {hinge}'
             )
         if sampled_pixels is not None and sampled_pixels < 1:
             raise InputError(f'sampled_pixels must be positive or None, got {sampled_pixels}')
