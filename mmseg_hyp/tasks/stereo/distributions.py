@@ -15,6 +15,11 @@ from mmseg_hyp.rbc.distributions import UNCERTAINTIES
 from mmseg_hyp.tasks.stereo.pixel_sets import PixelSets
 
 
+def to_shifts(offsets: Tensor) -> Tensor:
+    """Convert raw offsets to distances from the bins' centres, from -0.5 to 0.5 bins."""
+    return 0.75 * torch.nn.functional.hardtanh(offsets.tanh(), -2 / 3, 2 / 3)
+
+
 def to_distribution(scores: Tensor, offsets: Tensor, normalisation: str) -> tuple[Tensor, Tensor]:
     """Convert the raw outputs of the head to a distribution.
 
@@ -28,9 +33,8 @@ def to_distribution(scores: Tensor, offsets: Tensor, normalisation: str) -> tupl
         measured in bins, and that of bin k lies between k and k + 1.
     """
     centres = torch.arange(scores.shape[-3], device=scores.device) + 0.5
-    shifts = torch.nn.functional.hardtanh(offsets.movedim(-3, -1).tanh(), -2 / 3, 2 / 3)
     probs = rbc.normalise(scores.movedim(-3, -1), normalisation, validate_args=False)
-    return probs, centres.add(shifts, alpha=0.75)
+    return probs, centres + to_shifts(offsets.movedim(-3, -1))
 
 
 @dataclass(frozen=True)

@@ -15,19 +15,13 @@ from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.ops.precision import without_autocast
 from mmseg_hyp.ops.resizing import ChunkIndex, Resize, Resized, chunked_sum
-from mmseg_hyp.rbc.distributions import (
-    NORMALISATIONS,
-    at_least_float32,
-    check_hinge,
-    check_normalisation,
-)
-from mmseg_hyp.tasks.stereo.distributions import DisparityDistributions, to_distribution
+from mmseg_hyp.rbc.distributions import NORMALISATIONS, at_least_float32
+from mmseg_hyp.tasks.stereo.distributions import DisparityDistributions, to_shifts
 from mmseg_hyp.tasks.stereo.layers import conv, conv_bn, with_relu
-from mmseg_hyp.tasks.stereo.losses import at_pixels, cdf_distance, draw_pixels, neighbourhood_target
+from mmseg_hyp.tasks.stereo.losses import at_pixels, draw_pixels, neighbourhood_target
 
 #: The scores (logits) and the raw offsets, each of shape (N, D, h, w).
 Output = tuple[Tensor, Tensor]
-_LOSSES = ('w1', 'cramer', 'cross_entropy')
 
 
 @MODELS.register_module()
@@ -44,7 +38,7 @@ class DisparityHead(nn.Module):
             of the previous one, and the last output is the prediction.
         normalisation: How scores become probabilities: ``'softplus'`` or ``'softmax'``.
         loss: ``'w1'`` or ``'cramer'``, which are measured in pixels, or ``'cross_entropy'``. That
-            trains the scores on the label's bin, and the offsets with W1, measured in bins.
+            trains the score and the offset of the label's bin.
         hinge: The hinge of the ``'w1'`` loss, as a probability. 0 gives the plain W1 distance.
         neighbourhood: The odd side k of the window that forms a pixel's multimodal target. With 1,
             the target is the disparity of the pixel alone.
@@ -65,12 +59,6 @@ class DisparityHead(nn.Module):
         sampled_pixels: int | None = None,
     ) -> None:
         super().__init__()
-        check_normalisation(normalisation)
-        check_hinge(hinge)
-        if loss not in _LOSSES or (hinge and loss != 'w1'):
-            raise InputError(
-                f'loss must be w1, or cramer or cross_entropy with hinge=0; got {loss!r}, {hinge}'
-            )
         if sampled_pixels is not None and sampled_pixels < 1:
             raise InputError(f'sampled_pixels must be positive or None, got {sampled_pixels}')
         if neighbourhood < 1 or neighbourhood % 2 != 1:
@@ -79,8 +67,19 @@ class DisparityHead(nn.Module):
             raise InputError(f'bins of {bin_width} px do not divide max_disparity={max_disparity}')
         self.max_disparity, self.bin_width = max_disparity, bin_width
         self.output_weights, self.normalisation = output_weights, normalisation
-        self.loss_kind, self.sampled_pixels = loss, sampled_pixels
-        self.hinge, self.neighbourhood = hinge, neighbourhood
+        self.neighbourhood, self.sampled_pixels = neighbourhood, sampled_pixels
+        self.bins = rbc.BinnedRegression.uniform(
+            0,
+            max_disparity,
+            max_disparity // bin_width,
+            loss=loss,
+            sigma=0,
+            hinge=hinge,
+            normalisation=normalisation,
+            beyond='clamp',
+            persistent=False,
+            validate_args=False,
+        )
         self.scores = nn.ModuleList(self._branch(in_channels) for _ in output_weights)
         self.offsets = nn.ModuleList(self._branch(in_channels) for _ in output_weights)
 
@@ -117,7 +116,7 @@ class DisparityHead(nn.Module):
         """
         resize = resize or Resize(disparities.shape[1:])
         valid = (disparities > 0) & (disparities < self.max_disparity)
-        truth = disparities.where(valid, torch.nan) / self.bin_width
+        truth = disparities.where(valid, torch.nan)
         pixels = None
         if self.sampled_pixels:
             pixels = draw_pixels(valid, self.sampled_pixels)
@@ -130,10 +129,16 @@ class DisparityHead(nn.Module):
         values, weights = neighbourhood_target(truth, self.neighbourhood, pixels)
 
         def chunk_loss(index: ChunkIndex, scores: Tensor, offsets: Tensor) -> Tensor:
-            losses = self._pixel_losses(scores, offsets, values[index], weights[index])
+            losses = self.bins.loss(
+                scores.movedim(1, 3),
+                values[index],
+                weights=weights[index] if self.neighbourhood > 1 else None,
+                offsets=to_shifts(offsets.movedim(1, 3)),
+                reduction='none',
+            )
             return (losses * valid[index]).sum()
 
-        unit = 1 if self.loss_kind == 'cross_entropy' else self.bin_width
+        unit = 1 if self.bins.objective.kind == 'cross_entropy' else self.bin_width
         scale = unit / valid.count_nonzero().clamp_min(1)
         losses = {}
         for number, (weight, output) in enumerate(
@@ -142,26 +147,6 @@ class DisparityHead(nn.Module):
             total = chunked_sum(chunk_loss, self._resize_to_bins(output), resize)
             losses[f'loss_{number}'] = weight * scale * total
         return losses
-
-    def _pixel_losses(
-        self, scores: Tensor, offsets: Tensor, values: Tensor, weights: Tensor
-    ) -> Tensor:
-        """Compare outputs (N, K, H, W) with the values, in bins, and weights of their targets."""
-        probs, positions = to_distribution(scores, offsets, self.normalisation)
-        of_scores: Tensor | int = 0
-        if self.loss_kind == 'cross_entropy':
-            log_probs = rbc.log_normalise(
-                scores.movedim(1, 3), self.normalisation, validate_args=False
-            )
-            of_scores = -(weights * log_probs.gather(3, values.long())).sum(3)
-            probs = probs.detach()
-        probs = rbc.apply_hinge(probs, self.hinge, validate_args=False)
-        squared = self.loss_kind == 'cramer'
-        if self.neighbourhood > 1 or squared:
-            return of_scores + cdf_distance(probs, positions, values, weights, squared)
-        return of_scores + rbc.point_wasserstein(
-            probs, positions, values.squeeze(3), validate_args=False
-        )
 
     def predict(self, outputs: Sequence[Output], resize: Resize) -> list[DisparityDistributions]:
         """Return the distributions of each pair, from the last output and at the resized size."""

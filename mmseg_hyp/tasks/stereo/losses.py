@@ -1,7 +1,6 @@
-"""Multimodal disparity targets, and the distance of a predicted distribution from them.
+"""The pixels that a stereo loss is computed on, and their multimodal targets.
 
-Shapes: N pairs, H x W pixels, P drawn pixels, K bins, and M disparities in a target. K and M are
-always the last dimension.
+Shapes: N pairs, H x W pixels, P drawn pixels.
 """
 
 import torch
@@ -60,44 +59,3 @@ def neighbourhood_target(
     weights[..., centre_index] = known[..., centre_index] * (1 - weights.sum(3))
     values, order = values.where(known, centre.nan_to_num(0)).sort(3)
     return values, weights.gather(3, order)
-
-
-def cdf_distance(
-    probs: Tensor, positions: Tensor, values: Tensor, weights: Tensor, squared: bool = False
-) -> Tensor:
-    """Compute the W1 or Cramér distance between each pixel's prediction and its target.
-
-    For the cumulative distributions P and Q, W1 is the integral of |P - Q|, and the Cramér distance
-    is the integral of its square. The usual method sorts the K + M points together. That is not
-    needed here, because both lists are already sorted, and the bin of a value gives its place among
-    the positions. After summation by parts, the integral is the sum of each point's position times
-    the decrease of the integrand at that point.
-
-    Args:
-        probs: The predicted probabilities, of shape (..., K).
-        positions: The position of each probability in bins, of shape (..., K). That of bin k lies
-            between k and k + 1.
-        values: The target's disparities in bins and in ascending order, of shape (..., M).
-        weights: The target's weights, of shape (..., M), which sum to 1.
-        squared: Whether to compute the Cramér distance instead of W1.
-
-    Returns:
-        The distances in bins, of shape (...).
-    """
-    penalty = torch.square if squared else torch.abs
-    value_bins = values.long().clamp_(0, probs.shape[-1] - 1)
-    bins_before = value_bins + (positions.gather(-1, value_bins) <= values)
-    target_cdf = probs.new_zeros(*probs.shape[:-1], probs.shape[-1] + 1)
-    target_cdf = target_cdf.scatter_add_(-1, bins_before, weights).cumsum_(-1)[..., :-1]
-
-    cdf = probs.cumsum(-1)
-    # These are the values of P - Q just after each predicted position and each target value.
-    after_bins = cdf - target_cdf
-    after_values = cdf.gather(-1, (bins_before - 1).clamp_min(0)) * (
-        bins_before > 0
-    ) - weights.cumsum(-1)
-    # Any origin gives the same sum, but a nearby one avoids cancellation between large terms.
-    origin = values[..., -1:]
-    at_bins = (positions - origin) * (penalty(after_bins - probs) - penalty(after_bins))
-    at_values = (values - origin) * (penalty(after_values + weights) - penalty(after_values))
-    return at_bins.sum(-1) + at_values.sum(-1)
