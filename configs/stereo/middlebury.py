@@ -18,7 +18,8 @@ model = dict(
 )
 
 scenes = dict(type='Middlebury', data_root='data/middlebury', pipeline=[dict(type='PackPair')])
-augmentation = dict(type='AugmentPair', crop_size=(96, 288), max_disparity=max_disparity)
+# The sides are not multiples of 16, so the model learns to ignore the padding that it adds.
+augmentation = dict(type='AugmentPair', crop_size=(92, 282), max_disparity=max_disparity)
 train_dataloader = dict(
     batch_size=None,
     batch_sampler=dict(type='GlobalBatchSampler', total=2),

@@ -2,7 +2,7 @@
 
 It has three stages. The first averages the census matches within the image's edges. The second is a
 3-D hourglass, which also sees the first stage's left-right check. The third fills in the cells that
-still fail that check, and halves the step of the disparities.
+still fail that check, and doubles the resolution along all three axes.
 
 Shapes: N pairs, C channels, h x w cells, D steps of 4 px of disparity. Inside this module, the
 disparity is the last dimension of a volume, so that rows and columns multiply as matrices.
@@ -20,6 +20,7 @@ from mmseg_hyp.ops.precision import without_autocast
 from mmseg_hyp.tasks.stereo.census import CELL, COLOURS, match_cells
 from mmseg_hyp.tasks.stereo.layers import conv_bn, with_relu
 from mmseg_hyp.tasks.stereo.propagation import Propagation, check_against_right
+from mmseg_hyp.tasks.stereo.upsampling import GuidedUpsampling
 
 #: The number of volumes that a ``_Consistency`` returns.
 _CHECKS = 6
@@ -37,9 +38,8 @@ class GuidedAggregation(nn.Module):
         channels: The number of channels of the largest cost volume.
     """
 
-    def __init__(self, channels: int = 8, up=False) -> None:
+    def __init__(self, channels: int = 8) -> None:
         super().__init__()
-        self.up = _Upsampling() if up else None
         self.guide = with_relu(
             conv_bn(2, COLOURS, 16, stride=2),
             conv_bn(2, 16, _GUIDE, stride=2),
@@ -55,6 +55,7 @@ class GuidedAggregation(nn.Module):
         self.details = nn.Linear(_CHECKS + 2, channels)
         self.context = nn.Linear(channels, channels, bias=False)
         self.fine = nn.Linear(channels, 4)
+        self.upsampling = GuidedUpsampling(_GUIDE)
 
     def forward(self, left: Tensor, right: Tensor, shifts: int) -> list[Tensor]:
         """Compute the scores and offsets of each stage.
@@ -65,7 +66,7 @@ class GuidedAggregation(nn.Module):
             shifts: The number of steps D, which must be a multiple of 4.
 
         Returns:
-            Two volumes (N, 2, D, h, w) and one (N, 2, 2D, h, w), of scores and raw offsets.
+            Two volumes (N, 2, D, h, w) and one (N, 2, 2D, 2h, 2w), of scores and raw offsets.
         """
         image = left[:, :COLOURS]
         with without_autocast(left.device):
@@ -95,9 +96,7 @@ class GuidedAggregation(nn.Module):
         third = 2 * changes + (second + 2 * checks[-1]).unsqueeze(4)
 
         none = torch.zeros_like(first)
-        last = third.flatten(3), offsets.flatten(3)
-        if self.up:
-            last = self.up(*last, image, guide)
+        last = self.upsampling(third.flatten(3), offsets.flatten(3), image, guide)
         outputs = ((first, none), (second, none), last)
         return [torch.stack(output, 1).movedim(4, 2) for output in outputs]
 
@@ -175,43 +174,3 @@ class _Hourglass(nn.Module):
                 volume = volume.narrow(dim, 0, skip.shape[dim])
             volume = merge(skip + volume)
         return volume
-
-
-class _Upsampling(nn.Module):
-    """Double the height and width of the outputs, taking scores from cells of a similar colour."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.preferences = nn.Conv2d(_GUIDE, 4 * 9, 1)
-        nn.init.zeros_(self.preferences.weight)
-        # These are the positions of a cell's quarters, and of the 3 x 3 cells around it.
-        quarters, cells = (
-            torch.cartesian_prod(line, line)
-            for line in (torch.tensor([-0.25, 0.25]), torch.tensor([-1.0, 0, 1]))
-        )
-        self.preferences.bias = nn.Parameter(-2 * torch.cdist(quarters, cells).square().flatten())
-        self.colour_weights = nn.Sequential(nn.Conv2d(_GUIDE, 1, 1), nn.Softplus())
-
-    def forward(
-        self, scores: Tensor, offsets: Tensor, image: Tensor, guide: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Map scores and offsets (N, h, w, K) to (N, 2h, 2w, K)."""
-        quarters = functional.pixel_unshuffle(functional.avg_pool2d(image, CELL // 2), 2)
-        quarters = quarters.movedim(1, 3).unflatten(3, (COLOURS, 4)).mT
-        colours = _around(quarters.mean(3))
-        differences = (quarters.unsqueeze(4) - colours.unsqueeze(3)).abs().sum(5)
-        distances = 2 * (differences + 0.1).log() * self.colour_weights(guide).movedim(1, 3)[..., None]
-        weights = (self.preferences(guide).movedim(1, 3).unflatten(3, (4, 9)) - distances).softmax(4)
-        scores = (weights @ _around(scores)).unflatten(3, (2, 2)).transpose(2, 3)
-        offsets = functional.interpolate(offsets.movedim(3, 1), scale_factor=2, mode='bilinear')
-        return scores.flatten(3, 4).flatten(1, 2), offsets.movedim(1, 3)
-
-
-def _around(cells: Tensor) -> Tensor:
-    """Gather the 3 x 3 cells around each of (N, h, w, C), as (N, h, w, 9, C)."""
-    rows, columns = (
-        (torch.arange(n, device=cells.device)[:, None] + torch.arange(-1, 2, device=cells.device)).clamp(0, n - 1)
-        for n in cells.shape[1:3]
-    )
-    indices = (rows[:, None, :, None] * cells.shape[2] + columns[:, None]).flatten(2)
-    return cells.flatten(1, 2).index_select(1, indices.flatten()).unflatten(1, indices.shape)
