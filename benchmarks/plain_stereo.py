@@ -41,14 +41,19 @@ def distributions(head: DisparityHead, output: Output, size: Sequence[int]) -> O
 
 def loss(head: DisparityHead, outputs: Sequence[Output], truth: Tensor) -> Tensor:
     valid = (truth > 0) & (truth < head.max_disparity)
-    costs = []
+    costs, hinge, kind = [], head.bins.objective.hinge, head.bins.objective.kind
     for output, weight in zip(outputs, head.output_weights, strict=True):
         probs, positions = distributions(head, output, truth.shape[1:])
-        if head.hinge:
-            excess = (probs - head.hinge).relu()
+        if hinge:
+            excess = (probs - hinge).relu()
             total = excess.sum(1, keepdim=True)
             probs = torch.where(total > 1e-6, excess / total.clamp_min(1e-6), probs)
-        if head.neighbourhood == 1 and not head.squared:
+        if kind == 'cross_entropy':
+            labels = truth.where(valid, 0).unsqueeze(1)
+            bins = (labels / head.bin_width).long()
+            misses = (positions.gather(1, bins) - labels).abs() / head.bin_width
+            cost = (misses - probs.gather(1, bins).log()).squeeze(1)
+        elif head.neighbourhood == 1 and kind == 'w1':
             cost = (probs * (positions - truth.nan_to_num(0).unsqueeze(1)).abs()).sum(1)
         else:
             cost = _sorted_distance(head, probs, positions, truth.where(valid, 0))
@@ -68,4 +73,5 @@ def _sorted_distance(
     weights[:, side**2 // 2] = 1 - weights.sum(1)
     points, order = torch.cat([positions, values], 1).sort(1)
     gaps = torch.cat([probs, -weights], 1).gather(1, order).cumsum(1)[:, :-1].abs()
-    return (gaps ** (1 + head.squared) * points.diff(dim=1)).sum(1)
+    power = 2 if head.bins.objective.kind == 'cramer' else 1
+    return (gaps**power * points.diff(dim=1)).sum(1)

@@ -59,6 +59,9 @@ def test_the_network_equals_one_that_builds_the_cost_volume(device, size):
         {'hinge': 0.06, 'neighbourhood': 5},
         {'normalisation': 'softmax', 'neighbourhood': 3},
         {'loss': 'cramer'},
+        {'loss': 'cross_entropy', 'normalisation': 'softmax'},
+        {'hinge': 0.06, 'sampled_pixels': 10_000},
+        {'hinge': 0.06, 'neighbourhood': 5, 'sampled_pixels': 10_000},
         {'loss': 'cramer', 'neighbourhood': 3},
     ],
 )

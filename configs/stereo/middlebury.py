@@ -39,7 +39,7 @@ val_dataloader = dict(test_dataloader, dataset=dict(scenes, split='val'))
 val_evaluator = dict(type='StereoMetric')
 test_evaluator = dict(type='StereoMetric')
 
-train_cfg = dict(type='ResumableIterBasedTrainLoop', max_iters=3000, val_interval=1500)
+train_cfg = dict(type='ResumableIterBasedTrainLoop', max_iters=4000, val_interval=2000)
 optim_wrapper = dict(
     type='OptimWrapper',
     constructor='RiemannianOptimWrapperConstructor',

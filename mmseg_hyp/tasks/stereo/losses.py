@@ -23,8 +23,9 @@ def at_pixels(maps: Tensor, pixels: Tensor, resize: Resize) -> Tensor:
     """Return what ``resize`` makes of maps (N, C, h, w) at flat indices (N, P), as (N, C, 1, P)."""
     (height, width), (left, _, top, _) = resize.size, resize.padding
     rows, columns = pixels // resize.result[1] + top, pixels % resize.result[1] + left
+    rows, columns = rows.to(maps), columns.to(maps)
     grid = torch.stack([(2 * columns + 1) / width, (2 * rows + 1) / height], 2).unsqueeze(1) - 1
-    return functional.grid_sample(maps, grid.to(maps), padding_mode='border', align_corners=False)
+    return functional.grid_sample(maps, grid, padding_mode='border', align_corners=False)
 
 
 def neighbourhood_target(
@@ -42,8 +43,7 @@ def neighbourhood_target(
         pixels: The flat indices (N, P) of the pixels that need a target. H x W is then 1 x P.
 
     Returns:
-        The target's disparities in ascending order, and their weights. Each has the shape (N, H, W,
-        side²).
+        The target's disparities and their weights, each of shape (N, H, W, side²).
     """
     padded = functional.pad(disparities, [side // 2] * 4, value=torch.nan)
     windows = padded.unfold(1, side, 1).unfold(2, side, 1)
@@ -57,5 +57,4 @@ def neighbourhood_target(
     weights = known * ((1 - CENTRE_WEIGHT) / neighbours.clamp_min(1)).to(values.dtype)
     weights[..., centre_index] = 0
     weights[..., centre_index] = known[..., centre_index] * (1 - weights.sum(3))
-    values, order = values.where(known, centre.nan_to_num(0)).sort(3)
-    return values, weights.gather(3, order)
+    return values.where(known, centre.nan_to_num(0)), weights
