@@ -48,9 +48,8 @@ def test_the_matches_equal_a_loop_over_cells_and_disparities(device, monkeypatch
                 2 * (one[3:] * other[3:]).sum() / norms.sqrt(),
                 1 - (1 + 4 * (one[:3] - other[:3]).square().sum()).log() / 3,
             ]
-        assert [census[row, cell, disparity], colour[row, cell, disparity]] == pytest.approx(
-            expected
-        )
+        found = [census[row, cell, disparity].item(), colour[row, cell, disparity].item()]
+        assert found == pytest.approx([float(value) for value in expected])
 
 
 def test_propagation_fills_a_cell_from_its_own_side_of_an_edge():
@@ -96,8 +95,11 @@ def test_drawn_pixels_are_valid_and_have_the_values_of_the_resized_map():
 
 def test_augmented_views_agree_best_at_the_augmented_disparities():
     augmentation, mismatches = AugmentPair((48, 160), max_disparity=64), []
+    wall = cv2.resize(
+        np.random.default_rng(0).integers(256, size=(10, 55, 3), dtype='B'), (220, 80)
+    )
     for seed in range(30):
-        views, truth = generate_pair([seed], (80, 200), 20)
+        views, truth = np.stack([wall[:, :200], wall[:, 20:]]), np.full((80, 200), 20, 'f')
         (left, right), truth = augmentation.rearrange(np.random.default_rng(seed), views, truth)
         rows, columns = np.indices(truth.shape, np.float32)
         visible = columns - truth > 1
@@ -106,7 +108,7 @@ def test_augmented_views_agree_best_at_the_augmented_disparities():
         )
         mismatches.append([np.median(abs(one - left)[visible]) for one in warped])
     lower, exact, higher = np.mean(mismatches, 0)
-    assert exact < 0.7 * min(lower, higher)
+    assert exact < 0.5 * min(lower, higher)
 
 
 @pytest.mark.parametrize('size', [(5, 9), (300, 40)])

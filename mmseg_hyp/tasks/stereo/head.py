@@ -68,10 +68,8 @@ class DisparityHead(nn.Module):
         self.max_disparity, self.bin_width = max_disparity, bin_width
         self.output_weights, self.normalisation = output_weights, normalisation
         self.neighbourhood, self.sampled_pixels = neighbourhood, sampled_pixels
-        self.bins = rbc.BinnedRegression.uniform(
-            0,
-            max_disparity,
-            max_disparity // bin_width,
+        self.bins = rbc.BinnedRegression(
+            torch.arange(0.0, max_disparity + 1, bin_width),
             loss=loss,
             sigma=0,
             hinge=hinge,
