@@ -15,6 +15,7 @@ from torchmetrics import MetricCollection
 from benchmarks import synthetic_ages
 from mmseg_hyp import AUSE, CRPS, BinnedRegression, rbc
 from mmseg_hyp.errors import InputError
+from tests.helpers import REPOSITORY
 
 NAN = math.nan
 KINDS = {
@@ -198,6 +199,24 @@ def test_the_crps_of_points_is_the_papers():
     close(found, rbc.crps(logits.softmax(1), rbc.mixture_target(indices, 8)))
 
 
+@pytest.mark.parametrize('settings', LOSSES)
+def test_float64_edges_resolve_large_integers(settings):
+    start, (logits, values) = 1_700_000_000, batch(100)
+    small, large = (
+        KINDS['uniform'](**settings),
+        BinnedRegression(start + np.arange(1.0, 10), **settings),
+    )
+    values = draw_values(small, logits).long()
+    close(large(logits, start + values).float(), small(logits, values))
+    close(large.crps(logits, start + values).float(), small.crps(logits, values))
+    assert (
+        large.calibrate(logits, start + values).reached == small.calibrate(logits, values).reached
+    )
+    for method in METHODS:
+        found = (large.predict(logits, method) - start).float()
+        close(found, small.predict(logits, method), atol=1e-4, rtol=0)
+
+
 def test_labels_beyond_the_bins():
     logits, values = torch.randn(4, 8), torch.tensor([9, 12, NAN, -3])
     bins = KINDS['uniform']()
@@ -327,6 +346,16 @@ BINS, LOGITS, VALUES = KINDS['uniform'](), torch.linspace(-1, 1, 24).view(3, 8),
 def test_mistakes_are_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_the_documented_example_gives_usable_probabilities():
+    page = (REPOSITORY / 'docs/regression.md').read_text(encoding='utf-8')
+    names = {}
+    exec(page.split('```python')[1].split('```')[0], names)
+    ages, noise = names['ages'], 1 + 5 * (names['features'][:, 1] + 2) / 4
+    assert (names['age'] - ages).abs().mean() < 3  # The best possible is 2.8.
+    assert (names['spread'] - noise).abs().mean() < 0.5
+    assert 0.89 < ((names['lower'] <= ages) & (ages <= names['upper'])).float().mean() < 0.94
 
 
 def test_the_defaults_give_usable_probabilities():

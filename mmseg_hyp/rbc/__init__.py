@@ -1,8 +1,9 @@
 """Regression by classification: predict a distribution over bins in place of one number.
 
-These are plain tensor functions, and importing them does not import OpenMMLab. The K bins lie along
-the dimension ``dim``. A result with one value per sample has the shape of the input without that
-dimension. Equation numbers refer to the paper "Hinge-Wasserstein".
+Start with :class:`BinnedRegression`. The rest are the plain tensor functions that it is made of.
+Importing them does not import OpenMMLab. The K bins lie along the dimension ``dim``. A result with
+one value per sample has the shape of the input without that dimension. Equation numbers refer to
+the paper "Hinge-Wasserstein".
 
 A wrong argument raises an ``InputError``. On a CUDA device, wrong values fail an asynchronous
 assertion instead, so that the device does not have to synchronise. Pass ``validate_args=False`` to

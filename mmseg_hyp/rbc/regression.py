@@ -226,7 +226,6 @@ class BinnedRegression(nn.Module):
         logits, dim = self._checked(logits, offsets)
         edges = self._edges_for(logits)
         values, weights = self._labels(logits, values, weights, dim)
-        values = values.to(edges.dtype)
         is_single = weights is None and values.shape[dim] == 1
         # On a small batch, the masks for unusual labels would take as long as the loss itself.
         known = None if is_single and _all_within(values, edges) else self._screened(values, edges)
@@ -272,7 +271,7 @@ class BinnedRegression(nn.Module):
         elif method == 'mean':
             values = summaries.mean(probs, positions, period)
         elif method == 'refined' and offsets is None and period is None:
-            values = decode(probs, edges, method, validate_args=False)
+            values = decode(probs.to(edges.dtype), edges, method, validate_args=False)
         else:
             peak = probs.argmax(-1, keepdim=True)
             values = positions.expand_as(probs).gather(-1, peak).squeeze(-1)
@@ -363,7 +362,7 @@ class BinnedRegression(nn.Module):
             raise InputError('calibrate needs many samples, and one label for each')
         groups = _group_of_each(values, groups)
         known = values.isfinite()
-        logits, values = logits[known], at_least_float32(values[known])
+        logits, values = logits[known], values[known].to(self._edges_for(logits).dtype)
         if not len(values):
             raise InputError('values holds no finite label to calibrate on')
         if logits.isnan().any() or not logits.amax(-1).isfinite().all():
@@ -451,7 +450,7 @@ class BinnedRegression(nn.Module):
     def _best_temperature(self, chunks: Sequence[tuple[Tensor, Tensor]]) -> float:
         """Minimise the negative log-likelihood of the labels' bins, over chunks (P, K) and (P,)."""
         edges = self._edges_for(chunks[0][0])
-        places = [self._places(labels.to(edges.dtype), edges).unsqueeze(1) for _, labels in chunks]
+        places = [self._places(labels, edges).unsqueeze(1) for _, labels in chunks]
         nll = Objective('cross_entropy', sigma=0)
 
         def cost(temperature: float) -> float:
@@ -510,22 +509,23 @@ class BinnedRegression(nn.Module):
                 f'values must have shape {samples}, or several labels along dim={self.dim}, '
                 f'for logits of shape {tuple(logits.shape)}; got {tuple(values.shape)}'
             )
+        labels = labels.detach().to(torch.promote_types(self.edges.dtype, logits.dtype))
         if weights is None:
             if self.validate_args and labels.shape == logits.shape and self.count > 2:
                 raise InputError(
                     'values has the shape of the logits: pass the labels themselves, not a target '
                     f'distribution. If each sample has {self.count} labels, pass their weights too'
                 )
-            return at_least_float32(labels.detach()), None
+            return labels, None
         validation.check_tensor(weights, 'weights')
-        if weights.shape != values.shape or labels is not values:
+        if weights.shape != values.shape or values.ndim != logits.ndim:
             raise InputError(
                 f"weights are for a sample's several labels, and need the shape of values with "
                 f"those along dim={self.dim}. To weight samples, use reduction='none'"
             )
         if self.validate_args:
             validation.check_weights(weights)
-        return at_least_float32(labels.detach()), at_least_float32(weights)
+        return labels, at_least_float32(weights)
 
     def _screened(self, values: Tensor, edges: Tensor) -> Tensor:
         """Return a mask of the labels to train on, and deal with those beyond the edges."""

@@ -23,7 +23,9 @@ def wrap(differences: Tensor, period: float | Tensor) -> Tensor:
 def mean(probs: Tensor, positions: Tensor, period: float | Tensor | None = None) -> Tensor:
     """Return the expected value. On a circle, that is the direction of the mean unit vector."""
     if period is None:
-        return (probs * positions).sum(-1)
+        # The probabilities' sum is rounded, which would shift a mean that is far from 0.
+        origin = positions[..., positions.shape[-1] // 2]
+        return origin + (probs * (positions - origin.unsqueeze(-1))).sum(-1)
     radians = 2 * math.pi / period
     angles = positions * radians
     return torch.atan2((probs * angles.sin()).sum(-1), (probs * angles.cos()).sum(-1)) / radians
