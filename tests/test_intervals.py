@@ -272,9 +272,12 @@ def test_a_resample_of_stereo_pairs_scores_as_its_pairs_do():
         truth, noise = 20 * torch.rand(16, 16), (1 + n % 5) * torch.rand(16, 16)
         maps = {'entropy': noise / 2, 'variance': noise**2, 'max': 1 + 3 * torch.rand(16, 16)}
         maps['disparity'] = truth + noise * torch.randn(16, 16)
+        maps['crps'] = noise
         return {
             'img_path': f'{n}.png',
-            'distributions': SimpleNamespace(maps=lambda: maps, scores=torch.empty(32)),
+            'distributions': SimpleNamespace(
+                maps_and_sets=lambda truth: (maps, None), scores=torch.empty(32), max_disparity=64
+            ),
             'truth': truth,
             'left': torch.randint(256, (3, 16, 16), dtype=torch.uint8),
         }

@@ -9,14 +9,15 @@ from mmseg.registry import MODELS
 from scipy import stats
 
 from benchmarks import plain_stereo
-from mmseg_hyp import rbc
+from mmseg_hyp import AUSE, CRPS, rbc
 from mmseg_hyp.config.loading import load_config
 from mmseg_hyp.engine.speed import prepare_for_inference
-from mmseg_hyp.ops.resizing import Resize
+from mmseg_hyp.ops.resizing import Resize, Resized
 from mmseg_hyp.rbc.losses import cdf_distance
 from mmseg_hyp.rbc.sparsification import RankedErrors
 from mmseg_hyp.rbc.stereo import read_disparity
 from mmseg_hyp.tasks.stereo.datasets import PackPair, SceneFlow
+from mmseg_hyp.tasks.stereo.distributions import DisparityDistributions, to_shifts
 from mmseg_hyp.tasks.stereo.head import DisparityHead
 from mmseg_hyp.tasks.stereo.losses import neighbourhood_target
 from mmseg_hyp.tasks.stereo.metric import StereoMetric
@@ -146,7 +147,7 @@ class Fixed:
     def __init__(self, disparity):
         ones = torch.ones_like(disparity)
         maps = {'disparity': disparity, 'entropy': ones, 'variance': ones, 'max': ones}
-        self.maps_and_sets = lambda: (maps, None)
+        self.maps_and_sets = lambda truth: (maps, None)
 
 
 def scores_of(pairs, **settings):
@@ -166,6 +167,22 @@ def test_scores_by_hand_are_pooled_over_pixels():
     assert [scores[key] for key in ('EPE', '1PE', '3PE', 'D1')] == pytest.approx([3.4, 80, 60, 40])
     with pytest.raises(ValueError, match='nothing to score'):
         scores_of(pairs[2:])
+
+
+def test_the_scores_are_those_of_the_torchmetrics_metrics():
+    logits, raw, truth = 3 * torch.randn(8, 30, 40), torch.randn(8, 30, 40), 20 * torch.rand(30, 40)
+    truth[0], left = torch.nan, torch.zeros(3, 30, 40, dtype=torch.uint8)
+    distributions = DisparityDistributions(Resized(logits), Resized(raw), 'softmax', 2)
+    metric = StereoMetric()
+    metric.process({}, [dict(truth=truth, distributions=distributions, left=left, img_path='a')])
+    scores, bins = (
+        metric.evaluate(1),
+        rbc.BinnedRegression.uniform(0, 16, 8, dim=0, decoding='mode'),
+    )
+    for key, other in (('AUSE', AUSE(bins, 'entropy')), ('CRPS', CRPS(bins))):
+        assert scores[key] == pytest.approx(
+            other(logits, truth, offsets=to_shifts(raw)).item(), 1e-3
+        )
 
 
 @pytest.mark.parametrize(('edges', 'error'), [('image', 1), ('disparity', 2)])

@@ -12,6 +12,7 @@ from mmseg_hyp import rbc
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.ops.resizing import Resized
 from mmseg_hyp.rbc.distributions import UNCERTAINTIES
+from mmseg_hyp.rbc.summaries import ranked_probability_score
 from mmseg_hyp.tasks.stereo.pixel_sets import PixelSets
 
 
@@ -100,14 +101,21 @@ class DisparityDistributions:
         return self.maps_and_sets()[0]
 
     @torch.no_grad()
-    def maps_and_sets(self) -> tuple[dict[str, Tensor], PixelSets | None]:
-        """Compute :meth:`maps` and, with a threshold, the prediction sets, in one pass."""
-        chunks, parts, edges = [], [], self.edges
+    def maps_and_sets(
+        self, truth: Tensor | None = None
+    ) -> tuple[dict[str, Tensor], PixelSets | None]:
+        """Compute :meth:`maps` and, with a threshold, the prediction sets, in one pass.
+
+        With the true disparities (H, W), there is also a map ``crps``, in pixels.
+        """
+        chunks, parts, crps, edges = [], [], [], self.edges
         for rows in self.scores.row_slices():
             probs, positions = self.chunk(rows)
             mode = positions.gather(2, probs.argmax(2, keepdim=True)).squeeze(2)
             measures = [measure(probs, validate_args=False) for measure in UNCERTAINTIES.values()]
             chunks.append(torch.stack([mode, *measures]))
+            if truth is not None:
+                crps.append(ranked_probability_score(probs, positions, truth[rows].unsqueeze(2)))
             if self.threshold is not None:
                 members = rbc.prediction_set(probs, edges, self.threshold, validate_args=False)
                 parts.append(PixelSets.of(members, self.bin_width))
@@ -115,6 +123,8 @@ class DisparityDistributions:
         if not stack.isfinite().all():
             raise InputError('the model gave NaN or infinite scores')
         maps = dict(zip(['disparity', *UNCERTAINTIES], stack, strict=True))
+        if crps:
+            maps['crps'] = torch.cat(crps)
         if not parts:
             return maps, None
         sets = PixelSets.stacked(parts)

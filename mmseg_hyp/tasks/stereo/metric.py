@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mmseg_hyp.engine.streaming_metric import StreamingMetric
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.rbc.sparsification import REMOVED, RankedErrors
+from mmseg_hyp.rbc.sparsification import REMOVED, RankedErrors, ranking_bounds
 from mmseg_hyp.tasks.stereo.examples import StereoExample
 from mmseg_hyp.utils.files import output_name
 
@@ -43,15 +43,18 @@ class Errors:
         ranked: The errors ranked by each uncertainty measure, and by themselves as ``'oracle'``.
         sets: The number of prediction sets that hold their label, the sum of their sizes, and the
             number that have several intervals, of shape (3,). They are 0 without sets.
+        crps: The sum of the CRPS in pixels, or NaN if the maps had none.
     """
 
     outliers: np.ndarray
     ranked: dict[str, RankedErrors]
     sets: np.ndarray
+    crps: float
 
     def __add__(self, other: 'Errors') -> 'Errors':
         ranked = {kind: errors + other.ranked[kind] for kind, errors in self.ranked.items()}
-        return Errors(self.outliers + other.outliers, ranked, self.sets + other.sets)
+        outliers, sets = self.outliers + other.outliers, self.sets + other.sets
+        return Errors(outliers, ranked, sets, self.crps + other.crps)
 
     @classmethod
     def of(cls, maps: Mapping[str, Tensor], truth: Tensor, where: Tensor, bins: int) -> 'Errors':
@@ -69,12 +72,7 @@ class Errors:
         values = {name: full_map.take(chosen) for name, full_map in maps.items()}
         values['oracle'] = errors = (values['disparity'] - truth).abs()
         thresholds = (1, 3, (0.05 * truth).clamp_min(3))
-        ranges = {
-            'oracle': (0, _LARGEST_ERROR),
-            'entropy': (0, math.log(bins)),
-            'variance': (0, bins**2 / 4),
-            'max': (1, bins),
-        }
+        ranges = {'oracle': (0, _LARGEST_ERROR), **ranking_bounds(bins)}
         sets = np.zeros(len(_SET_SCORES))
         if 'covered' in values:
             parts = values['covered'], values['set_size'], values['interval_count'] > 1
@@ -86,19 +84,22 @@ class Errors:
                 for kind, bounds in ranges.items()
             },
             sets,
+            values['crps'].sum(dtype=torch.float64).item() if 'crps' in values else math.nan,
         )
 
     def to_array(self) -> np.ndarray:
         """Return the counts as one vector, with coarser histograms."""
         tables = (self.ranked[kind].table.reshape(2, _RESAMPLED_BINS, -1) for kind in _RANKINGS)
-        return np.concatenate([self.outliers, self.sets, *(part.sum(2).ravel() for part in tables)])
+        sums = np.concatenate([self.outliers, self.sets, [self.crps]])
+        return np.concatenate([sums, *(part.sum(2).ravel() for part in tables)])
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> 'Errors':
         """Read a sum of the vectors of :meth:`to_array`."""
-        outliers, sets, tables = np.split(array, np.cumsum([len(_OUTLIERS), len(_SET_SCORES)]))
+        ends = np.cumsum([len(_OUTLIERS), len(_SET_SCORES), 1])
+        outliers, sets, crps, tables = np.split(array, ends)
         ranked = map(RankedErrors, tables.reshape(len(_RANKINGS), 2, -1))
-        return cls(outliers, dict(zip(_RANKINGS, ranked, strict=True)), sets)
+        return cls(outliers, dict(zip(_RANKINGS, ranked, strict=True)), sets, crps.item())
 
     def gaps(self) -> dict[str, np.ndarray]:
         """Return the sparsification curve of each uncertainty measure minus the oracle's."""
@@ -106,7 +107,7 @@ class Errors:
         return {kind: self.ranked[kind].curve() - oracle for kind in _AUSE_KEYS}
 
     def scores(self) -> dict[str, float]:
-        """Compute the EPE in pixels, the outlier percentages, the AUSEs and the scores of sets.
+        """Compute the EPE, the outlier percentages, the AUSEs, the CRPS and the sets' scores.
 
         The result is empty if there are no pixels.
         """
@@ -118,6 +119,8 @@ class Errors:
         scores.update(zip(_OUTLIERS, percentages, strict=True))
         for kind, gap in self.gaps().items():
             scores[_AUSE_KEYS[kind]] = float(gap.sum())
+        if not math.isnan(self.crps):
+            scores['CRPS'] = self.crps / pixels
         if self.sets.any():
             scores.update(
                 zip(_SET_SCORES, (self.sets * (100, 1, 100) / pixels).tolist(), strict=True)
@@ -155,7 +158,7 @@ class StereoCounts:
 
 @METRICS.register_module()
 class StereoMetric(StreamingMetric):
-    """Compute the EPE, 1PE, 3PE, D1 and three AUSEs, pooled over the pixels of all pairs.
+    """Compute the EPE, 1PE, 3PE, D1, three AUSEs and the CRPS, pooled over the pixels of all pairs.
 
     A model with prediction sets also gets their ``coverage``, ``set_size`` and ``multimodal``.
     The keys that start with ``edge/`` give the same scores for the pixels on edges.
@@ -192,7 +195,8 @@ class StereoMetric(StreamingMetric):
             self._add(sample)
 
     def _add(self, sample: Mapping[str, Any]) -> None:
-        (maps, sets), truth = sample['distributions'].maps_and_sets(), sample['truth']
+        truth = sample['truth']
+        maps, sets = sample['distributions'].maps_and_sets(truth)
         if sets is not None:
             maps['covered'] = sets.covers(truth)
         if self.output_dir is not None:

@@ -44,6 +44,7 @@ class StereoTask(Task):
         Score('3PE', 'errors above 3 pixels', 'percent', False),
         Score('D1', 'errors above 3 pixels and 5%', 'percent', False),
         *SPARSIFICATION_SCORES,
+        Score('CRPS', 'continuous ranked probability score', 'pixels', False),
         *set_scores('pixels'),
     )
     features = frozenset(
