@@ -36,6 +36,7 @@ for _module in (
     'tasks.horizon.fitting',
     'tasks.horizon.metric',
     'tasks.horizon.model',
+    'tasks.horizon.photos',
     'tasks.stereo.aggregation',
     'tasks.stereo.augmentation',
     'tasks.stereo.census',

@@ -169,6 +169,15 @@ def test_lines_are_learned_scored_by_subset_and_pictured(checkpoints, tmp_path):
     assert 'alpha CRPS' in (tmp_path / 'tables.md').read_text()
 
 
+def test_lines_as_a_domain_are_those_of_the_config(checkpoints, tmp_path):
+    def scores(name, *flags):
+        flags += ('--work-dir', tmp_path / name, *options(**FEW))
+        assert command('test', SMALL, checkpoints[0], *flags) == 0
+        return results_in(tmp_path / name)['domains']['lines/clear']['metrics']
+
+    assert scores('named', '--domains', 'lines/clear') == pytest.approx(scores('own'), abs=1e-3)
+
+
 def test_an_ensemble_scores_the_same_on_one_rank_and_four(checkpoints, tmp_path):
     flags = ['--ensemble', checkpoints[1], *options(**FEW), '--work-dir']
     assert command('test', SMALL, checkpoints[0], *flags[2:], tmp_path / 'alone') == 0
@@ -186,7 +195,9 @@ def test_an_ensemble_scores_the_same_on_one_rank_and_four(checkpoints, tmp_path)
     [
         (options(model__head__normalisation='sigmoid'), 'softplus or softmax'),
         (options(model__head__rho__high=1), 'set of bins'),
-        (['--domains', 'cityscapes'], 'for segmentation'),
+        (['--domains', 'cityscapes'], 'choose from hlw, lines, photos'),
+        (['--domains', 'lines=here'], 'take no folder'),
+        (['--domains', 'lines/three'], 'are ambiguous, clear'),
         (['--hierarchy', 'cityscapes'], 'for segmentation'),
         (['--tta'], 'lacks tta_pipeline'),
     ],

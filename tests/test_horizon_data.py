@@ -168,8 +168,8 @@ def test_metadata_as_people_save_it(tmp_path, text):
         ('a.jpg;-5.000;1,5;5.000;2\n', 'row 1 .* thousands'),
         ('a.jpg,"-5,000",1,"5,000",2\n', 'row 1 .* thousands'),
         ('a.jpg\t-5,000\t445\t5,000\t-62\n', 'row 1 .* thousands'),
-        ('name,x1,y1,x2,y2,height,width\na.jpg,1,2,3,4,5,6', 'row 1 .* must be x1, y1, x2, y2'),
-        ('name,x1,x2,y1,y2\n' + ROWS, 'row 1 .* must be x1, y1, x2, y2'),
+        ('name,x1,y1,x2,z2\n' + ROWS, 'row 1 .* not two points'),
+        ('a.jpg,1,?,3,4\n' + ROWS + 'c.jpg,1\n', '2 rows .*\n.* row 1 .*\n.* row 4 '),
     ],
 )
 def test_ambiguous_metadata_names_the_row(tmp_path, text, message):

@@ -48,7 +48,7 @@ def check_datasets(datasets: Iterable[Any]) -> None:
             elif hasattr(member, 'find_problems'):
                 share = list(member.find_problems(range(rank, len(member), ranks)))
                 problems += [problem for part in dist.all_gather_object(share) for problem in part]
-    refuse_data(problems)
+    refuse_data(list(dict.fromkeys(problems)))  # Splits may share a file of labels.
 
 
 def refuse_data(problems: Sequence[str]) -> None:

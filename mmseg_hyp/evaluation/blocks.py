@@ -104,3 +104,15 @@ def _split_name(path: str) -> tuple[str, int]:
     if not found:
         return path, 0
     return f'{folder}{slash}{found[1]}#{found[3]}', int(found[2])
+
+
+def frame_of(path: str) -> tuple[str, int] | None:
+    """Return the video and the number of a path whose name or folder says that it is a frame.
+
+    Example:
+        >>> frame_of('clip_a/0012.jpg'), frame_of('IMG_0012.jpg')
+        (('clip_a/#', 12), None)
+    """
+    series, number = _split_name(path)
+    is_frame = series != path and _VIDEO_WORD.search('/'.join(Path(series).parts[-2:]))
+    return (series, number) if is_frame else None

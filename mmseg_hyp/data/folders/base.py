@@ -161,6 +161,11 @@ def _among_three(draw: float) -> str:
     return 'test' if draw < 2 * _HELD_OUT else 'train'
 
 
+def split_by_hash(name: str) -> str:
+    """The split of a name, without its extension, in a folder that has no splits."""
+    return _among_three(_draw(name))
+
+
 def _among_two(draw: float) -> str:
     return 'val' if draw < _HELD_OUT else 'train'
 

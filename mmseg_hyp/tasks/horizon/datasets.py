@@ -39,7 +39,28 @@ class HorizonDataset(BaseDataset):
     """The base class of horizon datasets.
 
     The dataset loads its images itself, so its pipeline needs only a ``SquareView``.
+
+    Args:
+        subset: The only subset to take. By default all images are taken.
+        protocol: Has no effect on horizon data. It is accepted because ``test`` passes it.
+        **settings: Arguments of ``BaseDataset``, such as ``pipeline``.
     """
+
+    def __init__(
+        self, subset: str | None = None, protocol: str = 'standard', **settings: Any
+    ) -> None:
+        self.subset = subset
+        super().__init__(**settings)
+
+    def filter_data(self) -> list[dict[str, Any]]:
+        """Keep the samples of the chosen subset."""
+        if not self.subset:
+            return self.data_list
+        subsets = sorted({info['subset'] for info in self.data_list} - {''})
+        if self.subset not in subsets:
+            present = ', '.join(subsets) or 'none'
+            raise InputError(f'there is no subset {self.subset!r}: the subsets are {present}')
+        return [info for info in self.data_list if info['subset'] == self.subset]
 
     def load_image(self, info: dict[str, Any]) -> tuple[np.ndarray, tuple[int, int]]:
         """Load the image of a sample.
@@ -90,13 +111,14 @@ class Lines(HorizonDataset):
 
     def __init__(
         self,
-        split: str,
+        split: str | None,
         size: int | Sequence[int] = 224,
         labelled: str = 'both',
         count: int | None = None,
         seed: int = 0,
         **settings: Any,
     ) -> None:
+        split = split or 'test'
         if split not in _LINE_COUNTS or labelled not in ('first', 'both'):
             raise InputError(
                 'Lines needs split train, val or test, and labelled first or both; got '
@@ -164,7 +186,7 @@ class HLW(HorizonDataset):
     def __init__(
         self,
         data_root: str | os.PathLike[str],
-        split: str = 'test',
+        split: str | None = 'test',
         short_side: int = 288,
         **settings: Any,
     ) -> None:
@@ -174,7 +196,7 @@ class HLW(HorizonDataset):
             raise FileNotFoundError(
                 f'{root} needs one metadata.csv, beside images/ and split/; found {len(found)}'
             )
-        self.root, self.split, self.short_side = found[0].parent, split, short_side
+        self.root, self.split, self.short_side = found[0].parent, split or 'test', short_side
         super().__init__(**settings)
 
     def load_data_list(self) -> list[dict[str, Any]]:
@@ -194,7 +216,7 @@ class HLW(HorizonDataset):
             for name in read_names(subset_file)
         }
         points = np.array([rows[name].points for name in names]).reshape(-1, 2, 2)
-        usable = np.isfinite(points).all((1, 2)) & (points[:, 0] != points[:, 1]).any(1)
+        usable = np.array([rows[name].has_line for name in names], bool)
         if unusable := [
             name for name, is_usable in zip(names, usable, strict=True) if not is_usable
         ]:
@@ -265,14 +287,20 @@ class HLW(HorizonDataset):
         path = Path(info['img_path'])
         if not path.is_file():
             return f'{path} is missing: unpack it, or take it out of split/{self.split}.txt'
-        try:
-            _, summary = inspect_image(path)
-        except InputError as error:
-            return str(error)
-        if problem := ImageFormat().problem(summary):
-            return f'{path} {problem}'
+        if problem := photo_problem(path):
+            return problem
         height, width = self.image_shape(info)
         if info['dimensions'] and info['dimensions'] != tuple(sorted((height, width))):
             stated = ' by '.join(f'{side:g}' for side in info['dimensions'])
             return f'{path} is {width}x{height}, but its label is for {stated}: use the original'
         return None
+
+
+def photo_problem(path: Path) -> str | None:
+    """Read a photo to its end, and return why a model cannot take it, if there is a reason."""
+    try:
+        _, summary = inspect_image(path)
+    except InputError as error:
+        return str(error)
+    problem = ImageFormat().problem(summary)
+    return problem and f'{path} {problem}'

@@ -48,6 +48,29 @@ def to_pixels(height: int, width: int) -> np.ndarray:
     return np.array([[1, 0, (width - 1) / 2], [0, -1, (height - 1) / 2], [0, 0, 1]])
 
 
+def end_points(parameters: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Return where a line meets the first and last column of an image.
+
+    For a line that is steeper than 45 degrees, they are the first and last row instead.
+
+    Args:
+        parameters: Alpha, and rho in pixels, of shape (2,).
+        height: The image's height.
+        width: Its width.
+
+    Returns:
+        The column and row of two points, of shape (2, 2). They may lie outside the image.
+
+    Example:
+        >>> end_points(np.array([0.0, 10.0]), 101, 200).tolist()
+        [[0.0, 40.0], [199.0, 40.0]]
+    """
+    a, b, c = to_line(parameters) @ np.linalg.inv(to_pixels(height, width))
+    if abs(a) <= abs(b):
+        return np.array([(column, -(a * column + c) / b) for column in (0, width - 1)])
+    return np.array([(-(b * row + c) / a, row) for row in (0, height - 1)])
+
+
 def horizon_error(predicted: np.ndarray, true: np.ndarray, size: np.ndarray) -> np.ndarray:
     """Compute the horizon error between predicted and true lines.
 

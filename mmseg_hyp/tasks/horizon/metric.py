@@ -72,6 +72,11 @@ class LineResult:
         line = geometry.to_line(parameters.astype(float))
         return geometry.to_parameters(line @ np.linalg.inv(self.view))
 
+    @property
+    def end_points(self) -> np.ndarray:
+        """The column and row (2, 2) of the predicted line's ends, in the full image."""
+        return geometry.end_points(self.in_image(self.prediction), *self.ori_shape)
+
     @cached_property
     def error(self) -> float:
         """The horizon error against the first line, on the full image."""
@@ -247,7 +252,9 @@ def _density(values: np.ndarray, grid: np.ndarray) -> list[float]:
 
 
 def _save_horizons(images: Sequence[LineResult], folder: Path) -> None:
-    rows = (
-        [image.path, *image.in_image(image.prediction).tolist(), image.error] for image in images
-    )
-    write_text(folder / 'horizons.csv', csv_text(['image', 'alpha', 'rho_pixels', 'error'], rows))
+    header = ['image', 'alpha', 'rho_pixels', 'error', 'x1', 'y1', 'x2', 'y2']
+    rows = []
+    for image in images:
+        line, points = image.in_image(image.prediction).tolist(), image.end_points.ravel().tolist()
+        rows.append([image.path, *line, image.error, *points])
+    write_text(folder / 'horizons.csv', csv_text(header, rows))

@@ -1,4 +1,4 @@
-"""Recognising horizon labels that count pixels from the top left instead of from the centre.
+"""Recognising whether horizon labels count pixels from the top left or from the centre.
 
 No single row settles it, because a horizon may lie outside its image, and so may its two points.
 Each row therefore votes for the origin under which it is more plausible.
@@ -14,7 +14,7 @@ from mmseg_hyp.tasks.horizon.geometry import line_through
 #: The tolerance in pixels. It covers rounding, and coordinates that start at a pixel's corner, at
 #: its centre or at 1.
 _MARGIN = 1.5
-#: At least this fraction of the rows must vote for the top left.
+#: At least this fraction of the rows must vote for an origin that the reader does not expect.
 _MIN_FRACTION = 0.2
 #: The top left must also get at least this many times as many votes as the centre.
 _MIN_RATIO = 3
@@ -49,6 +49,22 @@ def looks_top_left(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int
     min_votes = _MIN_VOTES_WITH_NEGATIVE_X if has_negative_x else 1
     needed = max(min_votes, _MIN_FRACTION * votes.total(), _MIN_RATIO * votes['centre'])
     return votes['top-left'] >= needed
+
+
+def looks_centred(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int]]) -> bool:
+    """Return whether labels, each of two distinct points, seem to be measured from the centre.
+
+    Example:
+        >>> looks_centred([np.array([[-320, 40], [320, 30]])], [(480, 640)])
+        True
+        >>> looks_centred([np.array([[100, 40], [200, 30]])], [(480, 640)])
+        False
+    """
+    votes: Counter[str | None] = Counter()
+    for pair, shape in zip(points, shapes, strict=True):
+        is_symmetric = pair[:, 0].min() < -_MARGIN and abs(pair[:, 0].mean()) <= _MARGIN
+        votes['centre' if is_symmetric else _vote(pair, *shape)] += 1
+    return votes['centre'] >= max(1, _MIN_FRACTION * votes.total(), votes['top-left'])
 
 
 def _may_all_be_top_left(points: Sequence[np.ndarray], shapes: Sequence[tuple[int, int]]) -> bool:

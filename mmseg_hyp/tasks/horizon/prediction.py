@@ -39,6 +39,15 @@ class Horizon(Prediction):
         alpha, rho = self.result.in_image(self.result.prediction).tolist()
         return alpha, rho
 
+    @property
+    def end_points(self) -> np.ndarray:
+        """The x and y (2, 2) of the line at the photo's left and right borders.
+
+        They count pixels from the top left of the upright photo. A line that is steeper than 45
+        degrees ends at the top and bottom borders.
+        """
+        return self.result.end_points
+
     def pictures(self) -> dict[str, Image.Image]:
         picture = draw_horizon(self.result, torch.from_numpy(self.edges), self.image)
         return {'horizon.png': Image.fromarray(picture)}
@@ -46,7 +55,7 @@ class Horizon(Prediction):
     def summary(self) -> dict[str, Any]:
         units = (1, min(self.image.shape[:2]))
         parts = zip(PARAMETERS, self.line, self.probs, self.edges, units, strict=True)
-        return {
+        parameters = {
             name: {
                 'value': value,
                 'entropy': rbc.entropy(torch.from_numpy(probs)).item(),
@@ -55,3 +64,4 @@ class Horizon(Prediction):
             }
             for name, value, probs, edges, unit in parts
         }
+        return {'end_points': self.end_points.tolist(), **parameters}

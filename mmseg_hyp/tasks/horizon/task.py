@@ -19,18 +19,23 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.temperature import SAMPLED_LOGITS, LogitSample
 from mmseg_hyp.ops.reservoir import Reservoir
 from mmseg_hyp.reporting.report_pictures import PictureFolder
-from mmseg_hyp.task import Entry, OnnxModel, Score, Task, register_task
+from mmseg_hyp.task import DataUse, Entry, OnnxModel, Score, Task, register_task
 from mmseg_hyp.tasks.horizon import graph
+from mmseg_hyp.tasks.horizon.datasets import HLW, Lines
 from mmseg_hyp.tasks.horizon.geometry import PARAMETERS
 from mmseg_hyp.tasks.horizon.metric import HorizonMetric, LineResult
 from mmseg_hyp.tasks.horizon.model import read_edges
+from mmseg_hyp.tasks.horizon.photos import TRAINING_PHOTOS, Photos
 from mmseg_hyp.tasks.horizon.pictures import draw_horizon
 from mmseg_hyp.tasks.horizon.prediction import Horizon
 from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES
-from mmseg_hyp.utils.settings import nested_dicts
+from mmseg_hyp.utils.settings import datasets_of, nested_dicts, type_name
 
 if TYPE_CHECKING:
+    from mmseg_hyp.config.options import Options
     from mmseg_hyp.workflows.inference_run import InferenceRun
+
+_DATASETS = {'hlw': HLW, 'lines': Lines, 'photos': Photos}
 
 
 @register_task
@@ -43,10 +48,44 @@ class HorizonTask(Task):
         Score('CRPS', 'continuous ranked probability score', 'bins', False),
         *SPARSIFICATION_SCORES,
     )
-    features = frozenset({'infer', 'calibrate', 'export', '--ensemble', '--protocol', '--show'})
+    features = frozenset(
+        {'infer', 'calibrate', 'export', '--domains', '--ensemble', '--protocol', '--show'}
+    )
     model_types = ('HorizonEstimator', 'HorizonHead')
     metric_types = ('HorizonMetric',)
+    datasets = _DATASETS
     prediction_steps = ('SquareView',)
+
+    def own_domain(self, name: str, folder: str | None) -> dict[str, Any] | None:
+        if folder and name.lower() == 'lines':
+            raise InputError(f'the lines are generated, so they take no folder: rename {name}=DIR')
+        if not folder or name.lower() == 'hlw':
+            return None
+        root = Path(folder).expanduser()
+        if (root / 'metadata.csv').is_file() and (root / 'split').is_dir():
+            return {'type': 'HLW', 'data_root': folder}
+        return {'type': 'Photos', 'data_root': folder, 'is_domain': True}
+
+    def apply_options(self, config: Config, options: 'Options') -> None:
+        """Draw the lines of ``--domains lines`` as the config does, or else at the model's size."""
+        for domain in config.test_domains.values() if options.domains else ():
+            if domain['type'] == 'Lines':
+                own = datasets_of(config, 'test')[0]
+                if type_name(own['type']) == 'Lines':
+                    domain.update(
+                        {key: own[key] for key in ('size', 'count', 'seed') if key in own}
+                    )
+                else:
+                    domain['size'] = domain['pipeline'][0]['size']
+                del domain['data_root']
+
+    def dataset_settings(self, datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, Any]:
+        """Tell a folder that is named as a domain which photos the model was trained on."""
+        trained_on = (use.checkpoint or {}).get('meta', {}).get('dataset_meta') or {}
+        for settings in datasets.values():
+            if settings.get('is_domain'):
+                settings['trained_on'] = trained_on.get(TRAINING_PHOTOS, ())
+        return datasets
 
     def describe_model(
         self, spec: ModelSpec, config: Mapping[str, Any], dataset_meta: Any, facts: Any

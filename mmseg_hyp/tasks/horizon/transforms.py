@@ -15,6 +15,7 @@ from mmseg.registry import TRANSFORMS
 from PIL import Image
 
 from mmseg_hyp.data.image_format import ImageFormat
+from mmseg_hyp.data.images import Header, apply_orientation, read_header
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.tasks.horizon.centre_square import AVERAGING_PERCENT, centre_square
 from mmseg_hyp.tasks.horizon.geometry import to_parameters, to_pixels
@@ -23,30 +24,48 @@ from mmseg_hyp.utils.reading import open_image, reading
 #: The number of labels per image. Samples with fewer are padded with NaN, so that they can be
 #: batched.
 _MAX_LINES = 2
+#: The EXIF orientations that exchange the height and the width.
+_TRANSPOSING = (5, 6, 7, 8)
 
 
-def read_photo(path: Path, short_side: int) -> tuple[np.ndarray, tuple[int, int]]:
-    """Read a photo, and downscale it if it is large.
-
-    A JPEG is decoded directly at a reduced size. The EXIF rotation is not applied, because the
-    labels of HLW refer to the pixels as they are stored.
+def read_photo(
+    path: Path, short_side: int, upright: bool = False
+) -> tuple[np.ndarray, tuple[int, int]]:
+    """Read a photo, and downscale it if it is large. A JPEG is decoded at a reduced size.
 
     Args:
         path: The image file.
         short_side: The largest short side of the result, in pixels.
+        upright: Whether to apply the EXIF rotation, as prediction does. The labels of HLW refer to
+            the pixels as they are stored.
 
     Returns:
         The RGB pixels (h, w, 3), and the original height and width.
     """
-    with reading(path), open_image(path) as photo:
-        width, height = photo.size
+
+    def reduced_size(height: int, width: int) -> tuple[int, int]:
         scale = min(short_side / min(width, height), 1)
-        size = (round(width * scale), round(height * scale))
+        return round(width * scale), round(height * scale)
+
+    header = read_header(path)
+    with reading(path), open_image(path) as photo:
+        size = reduced_size(*header.shape)
         if draft := photo.draft(None, size):
-            reduced = photo.convert('RGB').resize(size, Image.Resampling.BILINEAR, draft[1])
-            return np.asarray(reduced), (height, width)
-    whole = Image.fromarray(ImageFormat().read(path, upright=False))
-    return np.asarray(whole.resize(size, Image.Resampling.BILINEAR)), (height, width)
+            pixels = np.asarray(
+                photo.convert('RGB').resize(size, Image.Resampling.BILINEAR, draft[1])
+            )
+            if upright:
+                return apply_orientation(pixels, header.orientation), upright_shape(header)
+            return pixels, header.shape
+    whole = Image.fromarray(ImageFormat().read(path, upright))
+    shape = whole.height, whole.width
+    return np.asarray(whole.resize(reduced_size(*shape), Image.Resampling.BILINEAR)), shape
+
+
+def upright_shape(header: Header) -> tuple[int, int]:
+    """Return a photo's height and width after its EXIF rotation."""
+    height, width = header.shape
+    return (width, height) if header.orientation in _TRANSPOSING else (height, width)
 
 
 @TRANSFORMS.register_module()
@@ -63,17 +82,25 @@ class SquareView:
         flip: The probability of a horizontal flip.
         rotate: The largest rotation in either direction, in degrees.
         shift: The largest shift along each axis, as a fraction of the short side.
+        inside: Whether to reduce the side and the shift so that the square stays inside the image.
+            Use it for photos, where a filled corner would give the rotation away.
     """
 
     def __init__(
-        self, size: int, smallest: float = 1, flip: float = 0, rotate: float = 0, shift: float = 0
+        self,
+        size: int,
+        smallest: float = 1,
+        flip: float = 0,
+        rotate: float = 0,
+        shift: float = 0,
+        inside: bool = False,
     ) -> None:
         if size < 1 or not 0 < smallest <= 1:
             raise InputError(
                 f'SquareView needs size > 0 and 0 < smallest <= 1, got {size} and {smallest}'
             )
         self.size, self.smallest, self.flip = size, smallest, flip
-        self.rotate, self.shift = rotate, shift
+        self.rotate, self.shift, self.inside = rotate, shift, inside
         self._from_pixels = np.diag([1 / size, 1 / size, 1]) @ np.linalg.inv(to_pixels(size, size))
 
     @property
@@ -96,13 +123,17 @@ class SquareView:
         short_side = min(shape)
         side = short_side * (self.smallest + (1 - self.smallest) * zoom)
         angle = math.radians(self.rotate * (2 * rotation - 1))
+        max_x = max_y = self.shift * short_side
+        if self.inside:
+            extent = abs(math.cos(angle)) + abs(math.sin(angle))  # of a turned square of side 1
+            side = min(side, short_side / extent)
+            max_y, max_x = (min(max_x, (length - side * extent) / 2) for length in shape)
         cos, sin = side * math.cos(angle), side * math.sin(angle)
         sign = -1 if mirror < self.flip else 1
-        max_shift = self.shift * short_side
         return np.array(
             [
-                [sign * cos, -sin, max_shift * (2 * shift_x - 1)],
-                [sign * sin, cos, max_shift * (2 * shift_y - 1)],
+                [sign * cos, -sin, max_x * (2 * shift_x - 1)],
+                [sign * sin, cos, max_y * (2 * shift_y - 1)],
                 [0, 0, 1],
             ]
         )
@@ -119,12 +150,13 @@ class SquareView:
             pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
         rows, columns = pixels.shape[:2]
         to_source = to_pixels(rows, columns) * (columns / width, rows / height, 1)
+        may_leave = (self.rotate or self.shift) and not self.inside
         square = cv2.warpAffine(
             pixels,
             (to_source @ view @ self._from_pixels)[:2],
             (self.size, self.size),
             flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-            borderMode=cv2.BORDER_CONSTANT if self.rotate or self.shift else cv2.BORDER_REPLICATE,
+            borderMode=cv2.BORDER_CONSTANT if may_leave else cv2.BORDER_REPLICATE,
             borderValue=cv2.mean(pixels),
         )
         return self._pack(torch.from_numpy(square).permute(2, 0, 1), view, results)
