@@ -1,8 +1,8 @@
 """Horizons on turned and shifted photos: ``python -m benchmarks.turned_photos DATA``.
 
-CamVid has no horizon labels. Its camera is fixed in a car, so the middle row of each frame stands in
-for the horizon. Views are cut from the frames at known angles and heights, and written as a user's
-folder. ``configs/horizon/own_r18.py`` is trained on two drives, and scored on others.
+CamVid has no horizon labels. Its camera is fixed in a car, so the middle row of each frame stands
+in for the horizon. Views are cut from the frames at known angles and heights, and written as a
+user's folder. ``configs/horizon/own_r18.py`` is trained on two drives, and scored on others.
 
 Every view has one size and lies wholly inside its frame. The control shows whether the making of
 a view gives its angle away: its frames are noise, stored as JPEG like the real ones.

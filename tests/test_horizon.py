@@ -31,6 +31,7 @@ def prediction(predicted, labels, probs=None, shape=(100, 400)):
         labels=torch.tensor([*labels, (math.nan, math.nan)][:2], dtype=torch.float64),
         prediction=torch.tensor(predicted),
         probs=torch.full((2, 10), 0.1) if probs is None else probs,
+        spread=torch.zeros(2),
         edges=EDGES,
     )
 

@@ -15,11 +15,14 @@ from mmseg_hyp.engine.inference import TrainedModel
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.task import OnnxModel
 from mmseg_hyp.tasks.horizon.centre_square import centre_square
-from mmseg_hyp.tasks.horizon.prediction import Horizon
+from mmseg_hyp.tasks.horizon.geometry import PARAMETERS
+from mmseg_hyp.tasks.horizon.prediction import Horizon, with_open_ends
 
 
 class HorizonGraph(nn.Module):
     """Images (N, C, H, W) to probabilities (N, 2, K), and to alpha and rho in pixels (N, 2).
+
+    A calibrated model also gives a mask (N, 2, K) of the bins in its prediction sets.
 
     Args:
         model: A ``HorizonEstimator``.
@@ -30,15 +33,14 @@ class HorizonGraph(nn.Module):
         super().__init__()
         self.model, self.size = model, size
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        head = self.model.head
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         square = centre_square(images.round(), self.size)
         logits = self.model(self.model.data_preprocessor({'inputs': square})['inputs'])
-        probs = rbc.normalise(logits, head.normalisation)
-        alpha = rbc.decode(probs[:, 0], head.edges[0], head.decoding)
-        rho = rbc.decode(probs[:, 1], head.edges[1], head.decoding)
+        outputs = self.model.head.predict(logits)
+        alpha, rho = outputs['prediction'].unbind(1)
         short_side = torch.sym_min(images.shape[2], images.shape[3])
-        return probs, torch.stack([alpha, rho * short_side], 1)
+        line = torch.stack([alpha, rho * short_side], 1)
+        return outputs['probs'], line, *([outputs['sets']] if 'sets' in outputs else [])
 
 
 def onnx_model(model: TrainedModel) -> OnnxModel:
@@ -49,9 +51,12 @@ def onnx_model(model: TrainedModel) -> OnnxModel:
             'exported. Keep only its size in the config, and export the checkpoint that '
             '`calibrate CONFIG CHECKPOINT` then writes'
         )
-    centres = [rbc.bin_centres(edges).tolist() for edges in model.model.head.edges]
-    graph = HorizonGraph(model.model, view.size)
-    return OnnxModel(graph, ('probabilities', 'line'), {'bin_centres': centres})
+    head, names = model.model.head, ['probabilities', 'line']
+    metadata = {'bin_centres': [rbc.bin_centres(edges).tolist() for edges in head.edges]}
+    if head.thresholds:
+        names.append('sets')
+        metadata['bin_edges'] = [with_open_ends(edges.tolist()) for edges in head.edges]
+    return OnnxModel(HorizonGraph(model.model, view.size), names, metadata)
 
 
 def onnx_error(outputs: Mapping[str, np.ndarray], expected: Horizon) -> float:
@@ -61,4 +66,12 @@ def onnx_error(outputs: Mapping[str, np.ndarray], expected: Horizon) -> float:
     # Where two bins are tied, either one may be decoded.
     ranked = np.sort(expected.probs, axis=1)
     is_tied = ranked[:, -1] - ranked[:, -2] <= 2 * error
-    return float(np.max([error, *line_errors[~is_tied]]))
+    errors = [error, *line_errors[~is_tied]]
+    if expected.result.sets is not None:
+        # A bin may fall on either side of a threshold that its probability is close to.
+        differs = outputs['sets'] != expected.result.sets
+        for position in np.flatnonzero(~is_tied):
+            widths = rbc.bin_widths(torch.from_numpy(expected.edges[position])).numpy()
+            needed = expected.fits[PARAMETERS[position]]['threshold'] * widths
+            errors += np.abs(expected.probs[position] - needed)[differs[position]].tolist()
+    return float(np.max(errors))

@@ -22,10 +22,13 @@ from mmseg_hyp.evaluation.intervals import Bootstrap
 from mmseg_hyp.evaluation.protocols import check_protocol
 from mmseg_hyp.rbc.distributions import UNCERTAINTIES
 from mmseg_hyp.rbc.sparsification import REMOVED, RankedErrors
+from mmseg_hyp.rbc.summaries import ranked_probability_score
 from mmseg_hyp.tasks.horizon import geometry
 from mmseg_hyp.utils.files import csv_text, write_text
 
 _DENSITY_POINTS = 60
+#: The key and the factor of a set's size: degrees for alpha, and percent of the side for rho.
+_SET_SIZES = (('set_degrees', 180 / math.pi), ('set_percent', 100))
 #: Entropies with a smaller standard deviation, in nats, differ only by rounding.
 _NEGLIGIBLE_STD = 1e-12
 
@@ -44,6 +47,8 @@ class LineResult:
         labels: The parameters of the true lines, of shape (M, 2), padded with NaN.
         prediction: The parameters of the predicted line, of shape (2,).
         probs: The probabilities of the bins of alpha and rho, of shape (2, K).
+        spread: The standard deviations of the two distributions, of shape (2,).
+        sets: A mask (2, K) of the bins in the prediction sets, if the model is calibrated.
     """
 
     path: str
@@ -53,6 +58,8 @@ class LineResult:
     labels: np.ndarray
     prediction: np.ndarray
     probs: np.ndarray
+    spread: np.ndarray
+    sets: np.ndarray | None = None
 
     @classmethod
     def of(cls, sample: Mapping[str, Any]) -> 'LineResult':
@@ -65,12 +72,32 @@ class LineResult:
             labels=sample['labels'].numpy().copy(),
             prediction=sample['prediction'].numpy().copy(),
             probs=sample['probs'].numpy().copy(),
+            spread=sample['spread'].numpy().copy(),
+            sets=sample['sets'].numpy().copy() if 'sets' in sample else None,
         )
 
     def in_image(self, parameters: np.ndarray) -> np.ndarray:
         """Convert line parameters (..., 2) from the square to the image, with rho in pixels."""
         line = geometry.to_line(parameters.astype(float))
         return geometry.to_parameters(line @ np.linalg.inv(self.view))
+
+    @property
+    def units(self) -> np.ndarray:
+        """The factors (2,) that turn alpha into degrees, and rho into the image's pixels."""
+        return np.array([180 / math.pi, math.hypot(*self.view[0, :2])])
+
+    def intervals(self, position: int, edges: torch.Tensor) -> list[tuple[float, float]]:
+        """Return the set of alpha (``position`` 0) in degrees, or of rho (1) in pixels.
+
+        An open end bin reaches to 90 degrees, or to an infinite rho.
+        """
+        assert self.sets is not None
+        members = torch.from_numpy(self.sets[position])
+        ends = torch.stack(rbc.set_intervals(members, edges[position]), 1).double().numpy()
+        limit = (90, math.inf)[position]
+        return [
+            (low, high) for low, high in (ends * self.units[position]).clip(-limit, limit).tolist()
+        ]
 
     @property
     def end_points(self) -> np.ndarray:
@@ -90,6 +117,7 @@ class HorizonMetric(BaseMetric):
 
     The keys look like ``AUC``, ``alpha/AUSE`` and ``rho/CRPS``. The AUC and the AUSEs compare the
     prediction with an image's first line. The CRPS compares it with the mixture of all its lines.
+    A calibrated model also gets the coverage of the first line by its sets, and their size.
 
     Args:
         protocol: ``'standard'``, or ``'paper'`` to compute the AUC as the authors do.
@@ -156,21 +184,25 @@ class HorizonMetric(BaseMetric):
     def _scorer(self, images: Sequence[LineResult]) -> Callable[[np.ndarray], dict[str, float]]:
         """Return a function from the number of times (N,) that each image counts to the scores."""
         horizon_errors = np.array([image.error for image in images])
-        parameters = {}
+        parameters, averaged = {}, {}
         for position, name in enumerate(geometry.PARAMETERS):
             probs, labels, errors = _stack_parameter(images, position)
             indices = rbc.bin_indices(labels, self.edges[position])
-            crps = rbc.crps(probs, rbc.mixture_target(indices, probs.shape[1]))
+            bins = torch.arange(probs.shape[1], dtype=probs.dtype)  # The paper counts in bins.
+            crps = ranked_probability_score(
+                probs, bins, bins[indices].where(indices >= 0, torch.nan)
+            )
+            averaged[name] = {'CRPS': crps.numpy(), **self._set_scores(images, position, labels)}
             rankings = {kind: measure(probs) for kind, measure in UNCERTAINTIES.items()}
             orders = {
                 kind: ranking.argsort(descending=True, stable=True).flip(0).numpy()
                 for kind, ranking in {**rankings, 'oracle': errors}.items()
             }
-            parameters[name] = errors.double().numpy(), orders, crps.numpy()
+            parameters[name] = errors.double().numpy(), orders
 
         def score(weights: np.ndarray) -> dict[str, float]:
             scores = {'AUC': geometry.horizon_auc(horizon_errors.repeat(weights), self.protocol)}
-            for name, (errors, orders, crps) in parameters.items():
+            for name, (errors, orders) in parameters.items():
                 table = np.stack([weights, weights * errors])  # Each image is a bin of its own.
                 curves = {
                     kind: RankedErrors(table.take(order, 1)).curve()
@@ -179,10 +211,26 @@ class HorizonMetric(BaseMetric):
                 for kind in UNCERTAINTIES:
                     key = 'AUSE' if kind == 'entropy' else f'AUSE_{kind}'
                     scores[f'{name}/{key}'] = float((curves[kind] - curves['oracle']).sum())
-                scores[f'{name}/CRPS'] = float(weights @ crps / weights.sum())
+                for key, values in averaged[name].items():
+                    scores[f'{name}/{key}'] = float(weights @ values / weights.sum())
             return scores
 
         return score
+
+    def _set_scores(
+        self, images: Sequence[LineResult], position: int, labels: torch.Tensor
+    ) -> dict[str, np.ndarray]:
+        """Return each image's share (N,) in the scores of one parameter's prediction sets."""
+        sets = [image.sets[position] for image in images if image.sets is not None]
+        if not sets:
+            return {}
+        members, edges = torch.from_numpy(np.stack(sets)), self.edges[position]
+        size, unit = _SET_SIZES[position]
+        return {
+            'coverage': 100 * rbc.set_covers(members, labels[:, 0], edges).double().numpy(),
+            size: unit * rbc.set_size(members, edges).double().numpy(),
+            'multimodal': 100 * (rbc.interval_count(members) > 1).double().numpy(),
+        }
 
     def curves(self, images: Sequence[LineResult]) -> dict[str, dict[str, Any]]:
         """Compute the paper's sparsification errors (Fig. 4) and entropy densities (Fig. 6).

@@ -47,6 +47,8 @@ class HorizonHead(nn.Module):
     Attributes:
         edges: The bin edges, of shape (2, K + 1), which are stored in checkpoints. Quantile edges
             are NaN until they are fitted.
+        thresholds: The density that a bin needs to be in the prediction set, for each parameter by
+            its name. It is empty unless ``calibrate`` fitted sets.
     """
 
     edges: Tensor
@@ -72,6 +74,7 @@ class HorizonHead(nn.Module):
         # Unfitted edges are recorded as zeros, because NaN never compares equal.
         self._configured_edges = self.edges.masked_fill(self.edges.isnan(), 0)
         self.linear = nn.Linear(in_channels * grid**2, len(PARAMETERS) * bins)
+        self.thresholds: Mapping[str, float] = {}
         self.criterion = MODELS.build(loss)
         if isinstance(self.criterion, BinLoss):
             self.criterion.validate_args = False  # the head produces the logits and indices itself
@@ -84,6 +87,35 @@ class HorizonHead(nn.Module):
         with without_autocast(last.device):
             cells = functional.adaptive_avg_pool2d(last.float(), self.grid)
             return self.linear(cells.flatten(1)).unflatten(1, (len(PARAMETERS), -1))
+
+    def regression(self, position: int, normalisation: str | None = None) -> rbc.BinnedRegression:
+        """Return the bins of alpha (``position`` 0) or rho (1), with the present ``edges``."""
+        return rbc.BinnedRegression(
+            self.edges[position],
+            normalisation=normalisation or self.normalisation,
+            decoding=self.decoding,
+            validate_args=False,
+        )
+
+    def predict(self, logits: Tensor, normalisation: str | None = None) -> dict[str, Tensor]:
+        """Summarise the logits (N, 2, K), for prediction and for an exported graph alike.
+
+        Returns:
+            ``probs`` (N, 2, K), the ``prediction`` (N, 2) and its standard deviation ``spread``
+            (N, 2). With ``thresholds``, ``sets`` (N, 2, K) marks the bins of the prediction sets.
+        """
+        outputs = []
+        for position, name in enumerate(PARAMETERS):
+            bins, own = self.regression(position, normalisation), logits[:, position]
+            probs = bins.probabilities(own)
+            output = {'probs': probs, 'prediction': bins.predict(own), 'spread': bins.spread(own)}
+            if self.thresholds:
+                threshold = self.thresholds[name]
+                output['sets'] = rbc.prediction_set(
+                    probs, bins.edges, threshold, validate_args=False
+                )
+            outputs.append(output)
+        return {key: torch.stack([output[key] for output in outputs], 1) for key in outputs[0]}
 
     def loss(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """Compute the losses of alpha and rho.
@@ -178,8 +210,8 @@ class HorizonEstimator(BaseModel):
 
         Returns:
             The logits (N, 2, K) for ``'tensor'``, and a dict of losses for ``'loss'``. For
-            ``'predict'``, a dict for each image with its ``data_samples``, ``probs`` (2, K),
-            ``edges`` (2, K + 1) and the decoded ``prediction`` (2,).
+            ``'predict'``, a dict for each image with its ``data_samples``, the ``edges``
+            (2, K + 1) and the outputs of ``HorizonHead.predict``.
         """
         logits = self.head(self.backbone(inputs))
         if mode == 'tensor':
@@ -188,17 +220,16 @@ class HorizonEstimator(BaseModel):
         if mode == 'loss':
             return self.head.loss(logits, fields['labels'])
 
-        members = torch.stack([logits, *(other(inputs) for other in self.others)])
-        probs = rbc.normalise(members, self.head.normalisation, validate_args=False).mean(0).cpu()
         edges = self.head.edges.cpu()
         if edges.isnan().any():
             raise InputError('the quantile bins were never fitted: train with FitBinsHook')
-        values = [
-            rbc.decode(probs[:, position], edges[position], self.head.decoding, validate_args=False)
-            for position in range(len(PARAMETERS))
-        ]
-        fields.update(probs=probs, prediction=torch.stack(values, 1))
-        samples = [{'edges': edges} for _ in range(len(probs))]
+        if self.others:
+            members = torch.stack([logits, *(other(inputs) for other in self.others)])
+            probs = rbc.normalise(members, self.head.normalisation, validate_args=False).mean(0)
+            fields.update(self.head.predict(probs.log(), 'softmax'))
+        else:
+            fields.update(self.head.predict(logits))
+        samples = [{'edges': edges} for _ in range(len(logits))]
         for key, batch in fields.items():
             if isinstance(batch, Tensor):
                 batch = batch.cpu()

@@ -1,27 +1,33 @@
 """Pictures of an image with its lines and distributions (Fig. 2, 5, 7 of "Hinge-Wasserstein")."""
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from mmseg_hyp import rbc
+from mmseg_hyp.errors import abbreviate
 from mmseg_hyp.reporting.figures import COLOURS, new_figure, render_figure
 
 if TYPE_CHECKING:
     from mmseg_hyp.tasks.horizon.metric import LineResult
 
-_LABEL_COLOUR, _PREDICTION_COLOUR = COLOURS[:2]
+_LABEL_COLOUR, _PREDICTION_COLOUR, _SET_COLOUR = COLOURS[:3]
 #: A second mode with less mass than this is not drawn.
 _MIN_MASS = 0.15
 _TITLES = (
-    'slope \N{GREEK SMALL LETTER ALPHA} (rad)',
-    'offset \N{GREEK SMALL LETTER RHO} (share of the square)',
+    'slope \N{GREEK SMALL LETTER ALPHA} (degrees)',
+    'offset \N{GREEK SMALL LETTER RHO} (pixels from the centre)',
 )
+#: The title of a plot lists this many intervals of a set.
+_LISTED_INTERVALS = 3
 
 
 def draw_horizon(result: 'LineResult', edges: torch.Tensor, pixels: np.ndarray) -> np.ndarray:
     """Draw the true and predicted lines on an image, next to the distributions of alpha and rho.
+
+    The prediction sets of a calibrated model are shaded.
 
     Args:
         result: The prediction and the labels of the image.
@@ -60,7 +66,6 @@ def draw_horizon(result: 'LineResult', edges: torch.Tensor, pixels: np.ndarray) 
             second.append(value.item())
         draw_line(np.array(second), color=_PREDICTION_COLOUR, linestyle='--', label='second modes')
     photo.set(xlim=extent[:2], ylim=extent[2:], xticks=[], yticks=[])
-    figure.legend(loc='outside upper left', ncols=3, frameon=False)
 
     # Bins are drawn equally wide, as the losses and the uncertainties see them.
     for position, plot in enumerate(plots):
@@ -69,6 +74,47 @@ def draw_horizon(result: 'LineResult', edges: torch.Tensor, pixels: np.ndarray) 
         for index in rbc.bin_indices(torch.tensor(labels[:, position]), bin_edges).tolist():
             plot.axvline(index, color=_LABEL_COLOUR)
         ticks = np.linspace(0, len(probs) - 1, 5).round().astype(int).tolist()
-        plot.set_xticks(ticks, [f'{value:.2f}' for value in rbc.bin_centres(bin_edges)[ticks]])
+        values = rbc.bin_centres(bin_edges)[ticks] * result.units[position]
+        plot.set_xticks(ticks, [f'{value:z.1f}' for value in values])
         plot.set(xlabel=_TITLES[position], ylabel='probability of the bin')
+        plot.set_ylim(0, 1.05 * probs.max())
+    if result.sets is not None:
+        intervals = [result.intervals(position, edges) for position in range(len(plots))]
+        for position, plot in enumerate(plots):
+            _shade_set(plot, result.sets[position], intervals[position], is_named=not position)
+        if all(len(parts) == 1 for parts in intervals):
+            _shade_lines(photo, intervals[0][0], intervals[1][0], height, width)
+    figure.legend(loc='outside upper left', ncols=4, frameon=False)
     return render_figure(figure)
+
+
+def _shade_set(
+    plot: Any, members: np.ndarray, intervals: list[tuple[float, float]], is_named: bool
+) -> None:
+    """Shade a set's bins behind a distribution, and list its intervals in the title."""
+    plot.stairs(
+        members,
+        np.arange(len(members) + 1) - 0.5,
+        fill=True,
+        color=_SET_COLOUR,
+        alpha=0.25,
+        zorder=0,
+        transform=plot.get_xaxis_transform(),
+        label='prediction set' if is_named else None,
+    )
+    texts = [f'{low:z.1f} to {high:z.1f}' for low, high in intervals]
+    plot.set_title(abbreviate(texts, _LISTED_INTERVALS), fontsize='small')
+
+
+def _shade_lines(
+    photo: Any, degrees: tuple[float, float], rhos: tuple[float, float], height: int, width: int
+) -> None:
+    """Shade what the lines of both intervals sweep, unless some of them are nearly vertical."""
+    if max(map(abs, degrees)) > 60:
+        return
+    x = np.linspace(-width / 2, width / 2, 51)
+    lines = itertools.product(
+        np.radians(np.linspace(*degrees, 9)), np.clip(rhos, -height - width, height + width)
+    )
+    heights = np.array([(rho + x * np.sin(alpha)) / np.cos(alpha) for alpha, rho in lines])
+    photo.fill_between(x, heights.min(0), heights.max(0), color=_SET_COLOUR, alpha=0.3, linewidth=0)

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from mmseg_hyp.config.options import Options
     from mmseg_hyp.workflows.inference_run import InferenceRun
 
+_SETS = 'Prediction sets'
 _DATASETS = {'hlw': HLW, 'lines': Lines, 'photos': Photos}
 
 
@@ -47,9 +48,14 @@ class HorizonTask(Task):
         Score('AUC', 'area under the curve of horizon errors', 'percent', True),
         Score('CRPS', 'continuous ranked probability score', 'bins', False),
         *SPARSIFICATION_SCORES,
+        Score('coverage', 'labels in their prediction set', 'percent', None, section=_SETS),
+        Score('set_degrees', 'size of the set of slopes', 'degrees', False, section=_SETS),
+        Score('set_percent', 'size of the set of offsets', 'percent', False, section=_SETS),
+        Score('multimodal', 'sets of several intervals', 'percent', None, section=_SETS),
     )
     features = frozenset(
-        {'infer', 'calibrate', 'export', '--domains', '--ensemble', '--protocol', '--show'}
+        {'infer', 'calibrate', 'export', '--coverage'}
+        | {'--domains', '--ensemble', '--protocol', '--show'}
     )
     model_types = ('HorizonEstimator', 'HorizonHead')
     metric_types = ('HorizonMetric',)
@@ -139,10 +145,17 @@ class HorizonTask(Task):
             'sample_idx': 0,
         }
         (sample,) = model.predict_batch(default_collate([model.steps[0].for_prediction(results)]))
-        return Horizon(pixels, LineResult.of(sample), sample['edges'].numpy())
+        return Horizon(pixels, LineResult.of(sample), sample['edges'].numpy(), model.sets)
 
     def classifiers(self, model: Any) -> Sequence[nn.Module]:
         return [model.head.linear]
+
+    def output_rows(self, model: Any) -> Mapping[str, slice]:
+        count = model.head.edges.shape[1] - 1
+        return {name: slice(i * count, (i + 1) * count) for i, name in enumerate(PARAMETERS)}
+
+    def use_sets(self, model: Any, thresholds: Mapping[str, float]) -> None:
+        model.head.thresholds = dict(thresholds)
 
     @torch.no_grad()
     def sample_logits(self, run: 'InferenceRun') -> dict[str, LogitSample]:
@@ -153,8 +166,14 @@ class HorizonTask(Task):
         logits, lines = LogitSample.drawn_from(reservoir)
         samples = {}
         for position, name in enumerate(PARAMETERS):
-            bins = rbc.bin_indices(lines[:, position], head.edges[position].cpu())
-            samples[name] = LogitSample(logits[:, position], bins, None, head.normalisation)
+            values, edges = lines[:, position], head.edges[position].cpu()
+            samples[name] = LogitSample(
+                logits[:, position],
+                rbc.bin_indices(values, edges),
+                normalisation=head.normalisation,
+                edges=edges,
+                values=values,
+            )
         return samples
 
     def onnx_model(self, model: TrainedModel) -> OnnxModel:
