@@ -2,7 +2,8 @@
 
 Each trial fits the temperature and the threshold on a random half of the scenes, and scores the
 other half. The variants of a scene stay together. So that each pair needs counting only once, the
-temperature is chosen from a grid in steps of 5%.
+temperature is chosen from a grid in steps of 5%. If a half is too small for the bound, further
+trials fit on as many scenes as it needs.
 """
 
 import argparse
@@ -17,12 +18,13 @@ from benchmarks.pages import folder_of, publish
 from mmseg_hyp import Predictor, rbc
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature
+from mmseg_hyp.ops.risk_control import fewest_images
 from mmseg_hyp.rbc.set_fitting import THRESHOLDS
 from mmseg_hyp.tasks.stereo.calibration import logit_sample
 from mmseg_hyp.tasks.stereo.datasets import Middlebury
 
 _COVERAGES = (80, 90, 95)
-_CONFIDENCES = {'bound': 90, 'plain': 0}
+_CONFIDENCE = 90
 #: The grid, as factors of the temperature that suits all scenes together.
 _FACTORS = 1.05 ** np.arange(-5, 6)
 #: The share of the labelled pixels that is used.
@@ -88,11 +90,13 @@ def count(scenes: Sequence[LogitSample]) -> Counts:
     )
 
 
-def trials(counts: Counts, coverage: float, confidence: float, repeats: int) -> list[str]:
+def trials(
+    counts: Counts, fitted_scenes: int, coverage: float, confidence: float, repeats: int
+) -> list[str]:
     """Return the cells of one row. Every row sees the same splits."""
     random, outcomes = np.random.default_rng(0), []
     for _ in range(repeats):
-        fitted, scored = np.split(random.permutation(len(counts.labels)), [len(counts.labels) // 2])
+        fitted, scored = np.split(random.permutation(len(counts.labels)), [fitted_scenes])
         best = int(counts.nll[fitted].sum(0).argmin())
         try:
             fit = rbc.fit_set_threshold_to_counts(
@@ -136,17 +140,23 @@ def main() -> None:
         parser.error(f'two halves need 2 held-out scenes, and there are {len(scenes)}')
     counts = count(scenes)
     beyond = counts.misses[:, 0, 0].sum() / counts.labels.sum()
-    print(
-        f'{len(scenes)} scenes, of which each fit takes {len(scenes) // 2}. {beyond:.2%} of the '
-        "labels lie beyond the model's range."
-    )
+    print(f"{len(scenes)} scenes. {beyond:.2%} of the labels lie beyond the model's range.")
+    half = len(scenes) // 2
+    enough = max(half, fewest_images(_CONFIDENCE))
+    fits = [(half, 0)] + [(enough, 0), (enough, _CONFIDENCE)] * (enough < len(scenes))
     rows = [
-        [f'{coverage}%', name, *trials(counts, coverage, confidence, args.trials)]
+        [
+            f'{coverage}%',
+            'bound' if confidence else 'plain',
+            f'{fitted} + {len(scenes) - fitted}',
+            *trials(counts, fitted, coverage, confidence, args.trials),
+        ]
         for coverage in _COVERAGES
-        for name, confidence in _CONFIDENCES.items()
+        for fitted, confidence in dict.fromkeys(fits)
     ]
-    header = ['Asked', 'Fit', 'Coverage (%)', f'Within {_MARGIN} points', 'Below', 'Size (px)']
-    publish('set-coverage', header, rows, 2, 'prediction-sets.md')
+    header = ['Asked', 'Fit', 'Scenes: fit + test', 'Coverage (%)']
+    header += [f'Within {_MARGIN} points', 'Below', 'Size (px)']
+    publish('set-coverage', header, rows, 3, 'prediction-sets.md')
 
 
 if __name__ == '__main__':

@@ -28,16 +28,20 @@ from tests.helpers import NARROW, command, options, results_in
 HEAD = SimpleNamespace(bin_width=2, max_disparity=16, normalisation='softmax')
 SMALL = options(
     val_dataloader__dataset__count=12,
-    test_dataloader__dataset__count=12,
+    val_dataloader__dataset__size=(32, 128),
+    test_dataloader__dataset__count=20,
+    test_dataloader__dataset__size=(32, 128),
 )
 
 
 @pytest.fixture(scope='module')
 def calibrated(stereo_checkpoint, tmp_path_factory):
     out = tmp_path_factory.mktemp('sets') / 'model.pth'
-    assert (
-        command('calibrate', NARROW, stereo_checkpoint, '--out', out, '--coverage', 80, *SMALL) == 0
-    )
+    flags = '--out', out, '--coverage', 80, *SMALL
+    with pytest.MonkeyPatch.context() as patch:
+        # The model is barely better than chance, so its own temperature can reach the bound.
+        patch.setattr('mmseg_hyp.workflows.calibrate.fit_temperature', lambda _: 2.0)
+        assert command('calibrate', NARROW, stereo_checkpoint, *flags) == 0
     return out
 
 
@@ -244,6 +248,6 @@ def test_the_benchmark_finds_the_coverage_of_a_calibrated_model():
         values = 2.0 * logits.softmax(1).multinomial(1).squeeze(1) + 1
         scenes.append(logit_sample(HEAD, logits, values))
     counts = set_coverage.count(scenes)
-    plain, bound = (set_coverage.trials(counts, 90, confidence, 20) for confidence in (0, 90))
+    plain, bound = (set_coverage.trials(counts, 10, 90, confidence, 20) for confidence in (0, 90))
     assert float(plain[0].split()[0]) == pytest.approx(90, abs=0.6)
     assert 2 < float(plain[3].split()[0]) < float(bound[3].split()[0]) < 16

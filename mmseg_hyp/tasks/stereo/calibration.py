@@ -28,6 +28,11 @@ def sample_logits(run: 'InferenceRun') -> LogitSample:
             truth = sample['truth'][rows].flatten()
             scenes = torch.full((len(truth),), number)
             reservoir.offer(chunk.flatten(1).T, truth, scenes, where=truth.isfinite())
+    if len(numbers) < len(run.dataset):
+        print(
+            f'The {len(run.dataset)} pairs show {len(numbers)} scenes. For a guarantee, each scene '
+            'counts as one image.'
+        )
     return logit_sample(head, *LogitSample.drawn_from(reservoir), reservoir.rows()[2])
 
 

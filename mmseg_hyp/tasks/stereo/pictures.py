@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _LARGEST_ERROR = 6
 #: The width of the figure, in inches.
 _WIDTH = 12
+_SET_COLOUR = '#c6e2f5'
 #: For sets of one interval, of two, and of more.
 _COUNT_COLOURS = ListedColormap(['0.92', COLOURS[1], 'black'])
 
@@ -60,16 +61,22 @@ def draw_stereo(example: 'StereoExample') -> np.ndarray:
         else:
             above.colorbar(panel.imshow(values, colour_map, vmin=0, vmax=largest), shrink=0.8)
 
+    # Most scenes use a small part of the model's range, in which a set would be too thin to see.
+    likely = [probe.positions[probe.probs >= 0.01 * probe.probs.max()] for probe in example.probes]
+    ends = [probe.intervals.ravel() for probe in example.probes if probe.intervals is not None]
+    labels = [example.truth[probe.y, probe.x] for probe in example.probes]
+    reach = max(np.nanmax(np.concatenate([*likely, *ends, labels, [max_disparity]])), 1)
     plots = below.subplots(1, len(example.probes), squeeze=False).flat
     for number, (plot, probe) in enumerate(zip(plots, example.probes, strict=True), 1):
         marker = {'boxstyle': 'circle,pad=0.15', 'facecolor': 'white', 'alpha': 0.8}
         photo.text(probe.x, probe.y, number, ha='center', va='center', bbox=marker)
         plot.vlines(probe.positions, 0, probe.probs, COLOURS[1], linewidth=2, label='prediction')
-        for index, ends in enumerate(() if probe.intervals is None else probe.intervals):
-            plot.axvspan(*ends, color='0.85', zorder=0, label=None if index else 'set')
+        for index, span in enumerate(() if probe.intervals is None else probe.intervals):
+            plot.axvspan(*span, color=_SET_COLOUR, zorder=0, label=None if index else 'set')
         if known[probe.y, probe.x]:
             plot.axvline(example.truth[probe.y, probe.x], color=COLOURS[0], ls='--', label='label')
         plot.set(title=f'{number}: pixel {probe.x},{probe.y}', xlabel='disparity (px)', ylim=0)
+        plot.set_xlim(-0.02 * reach, 1.1 * reach)
         if number == 1:
             plot.set_ylabel('probability')
             plot.legend(frameon=False)
