@@ -42,6 +42,7 @@ for _module in (
     'tasks.stereo.census',
     'tasks.stereo.datasets',
     'tasks.stereo.features',
+    'tasks.stereo.folder',
     'tasks.stereo.guided',
     'tasks.stereo.head',
     'tasks.stereo.metric',

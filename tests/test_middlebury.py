@@ -25,7 +25,8 @@ def write(folder, names, size, shows=None):
     picture = Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8))
     picture = picture.resize(size, Image.Resampling.NEAREST)
     stored = np.full(size[::-1], 48, np.float32 if names[2].endswith('pfm') else np.uint8)
-    for name, image in zip(names, (picture, picture, Image.fromarray(stored)), strict=True):
+    right = Image.fromarray(np.roll(picture, -16, 1))
+    for name, image in zip(names, (picture, right, Image.fromarray(stored)), strict=True):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         image.save(folder / name)
 

@@ -1,26 +1,40 @@
-"""Read one split of a segmentation dataset: its layout, pixels by class and problems."""
+"""Read a segmentation or stereo dataset: its layout, its labels and its problems."""
 
 import argparse
+import dataclasses
 import json
+from pathlib import Path
+from typing import Any
+
+from mmseg_hyp.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('name', help='such as cityscapes or acdc/fog; folder for your own')
+    parser.add_argument(
+        'name', help='such as cityscapes, acdc/fog or middlebury; folder or stereo for your own'
+    )
     parser.add_argument('folder')
     parser.add_argument(
         '--split',
         choices=['train', 'val', 'test', 'all'],
-        help='default: val, and test for camvid and folder; all is for a folder without splits',
+        help='default: the split that tests score, and every split of your own stereo pairs; '
+        'all is for a folder without splits',
     )
     parser.add_argument('--protocol', choices=['standard', 'paper'], default='standard')
     parser.add_argument('--hierarchy', help='for a folder of your own without hierarchy.yaml')
+    parser.add_argument('--show-dir', type=Path, help='draw some stereo pairs into this folder')
     parser.add_argument('--json', action='store_true', help='print JSON, and nothing else')
 
 
 def run(args: argparse.Namespace) -> int:
     from mmseg_hyp.utils.tables import text_table
     from mmseg_hyp.workflows.check import survey
+    from mmseg_hyp.workflows.check_stereo import stereo_dataset
 
+    if kind := stereo_dataset(args.name, args.folder):
+        return _check_stereo(kind, args)
+    if args.show_dir:
+        raise InputError('--show-dir is for stereo datasets')
     found = survey(args.name, args.folder, args.split, args.protocol, args.hierarchy)
     if args.json:
         print(
@@ -41,6 +55,38 @@ def run(args: argparse.Namespace) -> int:
         if found.problems
         else f'No problems in {found.split}. To check another split, give --split.'
     )
+    for problem in found.problems:
+        print(f'- {problem}')
+    return int(bool(found.problems))
+
+
+def _check_stereo(kind: Any, args: argparse.Namespace) -> int:
+    from mmseg_hyp.utils.tables import text_table
+    from mmseg_hyp.workflows.check_stereo import survey_stereo
+
+    if args.hierarchy or args.protocol != 'standard':
+        raise InputError('--hierarchy and --protocol are for segmentation datasets')
+    subset = args.name.partition('/')[2]
+    show_dir = args.show_dir.expanduser() if args.show_dir else None
+    if show_dir and show_dir.resolve().is_relative_to(Path(args.folder).expanduser().resolve()):
+        raise InputError('--show-dir must lie outside the dataset, or its pictures would join it')
+    found = survey_stereo(kind, args.folder, subset, args.split, show_dir)
+    if args.json:
+        print(json.dumps(dataclasses.asdict(found)))
+        return int(bool(found.problems))
+
+    if found.splits:
+        header = ['split', 'pairs', 'read', 'views compared', '% known', 'largest (px)']
+        header += ['range for 99%', 'range for all']
+        rows = ([split, *figures.values()] for split, figures in found.splits.items())
+        needed = max(figures['range_for_all'] for figures in found.splits.values())
+        print(f'Layout: {found.layout}\n{text_table(header, rows)}')
+        print(f'A model needs model.head.max_disparity={needed} to reach every disparity.')
+    for note in found.notes:
+        print(note)
+    if found.pictures:
+        print(f'Drew {len(found.pictures)} pairs into {show_dir}')
+    print(f'{len(found.problems)} problem(s):' if found.problems else 'No problems.')
     for problem in found.problems:
         print(f'- {problem}')
     return int(bool(found.problems))

@@ -116,10 +116,10 @@ def check_samples(
     """
     indices = range(rank, len(samples), ranks)
     files = [samples.files_at(index) for index in indices]
-    cache = _cache_file(f'{meaning} {rank} {ranks}')
+    cache = cache_file(f'{meaning} {rank} {ranks}')
     with _without_garbage_collection():
-        keys = list(map(_cache_key, files))
-        known = _load(cache)
+        keys = list(map(cache_key, files))
+        known = load_cache(cache)
     results: dict[str, Any] = {key: known[key] for key in keys if key in known}
     pending = {key: index for key, index in zip(keys, indices, strict=True) if key not in results}
     problems: list[str] = []
@@ -133,7 +133,7 @@ def check_samples(
                 problems += outcome
     finally:  # an interrupted check goes on where it stopped
         if pending:
-            _save(cache, results)
+            save_cache(cache, results)
 
     findings = Findings(problems=list(dict.fromkeys(problems)))
     pixels, ordinary = [0] * 256, ImageSummary()
@@ -224,7 +224,7 @@ def _inspect_all(samples: Samples, indices: list[int], ranks: int) -> Iterator[_
         pool.shutdown(cancel_futures=True)
 
 
-def _cache_key(paths: Sequence[str]) -> str:
+def cache_key(paths: Sequence[str]) -> str:
     key = paths[0]
     for path in paths:
         try:
@@ -235,19 +235,19 @@ def _cache_key(paths: Sequence[str]) -> str:
     return key
 
 
-def _cache_file(meaning: str) -> Path:
+def cache_file(meaning: str) -> Path:
     name = hashlib.sha256(os.fsencode(f'{__version__} {meaning}')).hexdigest()[:32]
     return platformdirs.user_cache_path('mmseg_hyp') / 'checks' / f'{name}.json'
 
 
-def _load(cache: Path) -> dict[str, Any]:
+def load_cache(cache: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(cache.read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
 
 
-def _save(cache: Path, records: dict[str, Any]) -> None:
+def save_cache(cache: Path, records: dict[str, Any]) -> None:
     """A cache that cannot be written costs only time. Files that are long unchanged are removed."""
     with contextlib.suppress(OSError):
         write_text(cache, json.dumps(records))

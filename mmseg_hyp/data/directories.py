@@ -7,7 +7,9 @@ from pathlib import Path
 IMAGE_EXTENSIONS = ('png', 'jpg', 'jpeg', 'bmp', 'tif', 'tiff', 'webp')
 #: The formats that store ids without loss.
 MASK_EXTENSIONS = ('png', 'tif', 'tiff', 'bmp')
-_FILE_ENDINGS = tuple(f'.{extension}' for extension in (*IMAGE_EXTENSIONS, 'json', 'pfm', 'txt'))
+_FILE_ENDINGS = tuple(
+    f'.{extension}' for extension in (*IMAGE_EXTENSIONS, 'json', 'npy', 'pfm', 'txt')
+)
 #: What archivers and file managers leave behind, apart from hidden files.
 _SYSTEM_FILES = frozenset({'__MACOSX', 'Thumbs.db', 'desktop.ini', '@eaDir', 'lost+found'})
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Self
+from typing import Any, Self
 
 import yaml
 
@@ -22,7 +22,7 @@ _UNQUOTED_WILDCARD = re.compile(
 
 
 @dataclass(frozen=True)
-class _Pattern:
+class Pattern:
     """``*`` matches part of a name, ``**/`` any folders, and ``{split}`` the name of a split."""
 
     text: str
@@ -63,20 +63,14 @@ class PatternFolder(FolderFormat):
 
     @classmethod
     def detect(cls, root: str, directories: Directories) -> Self | None:
-        paths = [Path(root, name) for name in ('layout.yaml', 'layout.yml')]
-        path = next(filter(Path.is_file, paths), None)
+        path = find_layout(root)
         if path is None:
             return None
         image_pattern, mask_pattern = _read_patterns(path)
-        masks = _Matches(root, mask_pattern, directories, MASK_EXTENSIONS, set())
-        images = _Matches(root, image_pattern, directories, IMAGE_EXTENSIONS, masks.taken)
-        for pattern, matches in ((image_pattern, images), (mask_pattern, masks)):
-            if not matches.by_split:
-                found = abbreviate(sorted(matches.unsupported or matches.unmatched)) or 'no files'
-                raise InputError(
-                    f'{path}: the pattern {pattern.text!r} fits no file that can be used. Its '
-                    f'folder holds {found}'
-                )
+        masks = MatchingFiles(root, mask_pattern, directories, MASK_EXTENSIONS, set())
+        images = MatchingFiles(root, image_pattern, directories, IMAGE_EXTENSIONS, masks.taken)
+        images.require_any(path)
+        masks.require_any(path)
 
         # A file that fits no pattern is worth a word if it has the extension of one.
         endings = {PurePosixPath(p.text).suffix.lower() for p in (image_pattern, mask_pattern)}
@@ -96,14 +90,14 @@ class PatternFolder(FolderFormat):
             for split, paths in images.by_split.items()
         }
         if UNSPLIT in masks.by_split and UNSPLIT not in sources:
-            sources = _share_masks(sources, masks.by_split[UNSPLIT])
+            sources = share_labels(sources, masks.by_split[UNSPLIT])
         return cls(root, directories, sources)
 
     def list_source(self, source: Listing) -> Listing:
         return source
 
 
-def _share_masks(listings: dict[str, Listing], masks: dict[str, str]) -> dict[str, Listing]:
+def share_labels(listings: dict[str, Listing], masks: dict[str, str]) -> dict[str, Listing]:
     """Where only the images are divided into splits, each mask belongs to its image's split."""
     with_image = {name for listing in listings.values() for name in listing.images}
     return {
@@ -120,17 +114,18 @@ def _share_masks(listings: dict[str, Listing], masks: dict[str, str]) -> dict[st
     }
 
 
-class _Matches:
+class MatchingFiles:
     """The files that fit a pattern, by split and by what the stars match."""
 
     def __init__(
         self,
         root: str,
-        pattern: _Pattern,
+        pattern: Pattern,
         directories: Directories,
         extensions: tuple[str, ...],
         excluded: set[str],
     ) -> None:
+        self.pattern = pattern
         self.by_split: dict[str, dict[str, str]] = {}
         self.taken: set[str] = set()
         self.unmatched: list[str] = []
@@ -158,22 +153,42 @@ class _Matches:
             elif self.by_split.setdefault(split, {}).setdefault(name, path) != path:
                 self.repeats.append(path)
 
+    def require_any(self, layout: Path) -> None:
+        """Refuse a pattern of the file ``layout`` that fits nothing."""
+        if not self.by_split:
+            found = abbreviate(sorted(self.unsupported or self.unmatched)) or 'no files'
+            raise InputError(
+                f'{layout}: the pattern {self.pattern.text!r} fits no file that can be used. Its '
+                f'folder holds {found}'
+            )
 
-def _read_patterns(path: Path) -> tuple[_Pattern, _Pattern]:
+
+def find_layout(root: str) -> Path | None:
+    """Return the path of a folder's ``layout.yaml``, if it has one."""
+    paths = [Path(root, name) for name in ('layout.yaml', 'layout.yml')]
+    return next(filter(Path.is_file, paths), None)
+
+
+def read_layout(path: Path) -> dict[str, Any]:
+    """Read the lines of a ``layout.yaml``, with keys in lower case and every value as text."""
     text = read_text(path).replace('\\', '/')
     try:
         settings = yaml.load(_UNQUOTED_WILDCARD.sub(r'\1"\2"', text), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise InputError(f'{path} is not valid YAML: {error}') from None
     if not isinstance(settings, dict):
-        settings = {}
-    settings = {key.strip().lower(): value for key, value in settings.items()}
+        return {}
+    return {key.strip().lower(): value for key, value in settings.items()}
+
+
+def _read_patterns(path: Path) -> tuple[Pattern, Pattern]:
+    settings = read_layout(path)
     if settings.keys() != {'images', 'masks'} or not all(
         isinstance(value, str) for value in settings.values()
     ):
         raise InputError(f'{path} must have the two lines {_EXAMPLE}')
     images, masks = (
-        _Pattern(settings[key].strip().removeprefix('./')) for key in ('images', 'masks')
+        Pattern(settings[key].strip().removeprefix('./')) for key in ('images', 'masks')
     )
     if not images.stars or images.stars != masks.stars:
         raise InputError(

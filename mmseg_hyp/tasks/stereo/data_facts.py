@@ -1,18 +1,28 @@
-"""What a training records about its pairs, so that no test scores them unnoticed."""
+"""Checking the data of a stereo command, and recording which pairs a model is trained on."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
 from mmseg.registry import DATASETS
 
 from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.checkpoints.reading import Checkpoint
-from mmseg_hyp.engine.datasets import members
+from mmseg_hyp.engine.datasets import members, refuse_data
+from mmseg_hyp.errors import InputError
 from mmseg_hyp.task import DataUse
+from mmseg_hyp.tasks.stereo.checks import Findings, inspect
 from mmseg_hyp.tasks.stereo.datasets import StereoDataset
-from mmseg_hyp.utils.settings import datasets_in, type_name
+from mmseg_hyp.utils.settings import datasets_in, datasets_of, nested_dicts, type_name
+
+_LOGGER = logging.getLogger(__name__)
+#: That of a head whose config does not set it.
+_DEFAULT_MAX_DISPARITY = 192
+_WARNINGS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -21,9 +31,22 @@ class DataFacts:
 
     Attributes:
         trained_on: The identifiers of the pairs that the model is or was trained on.
+        remarks: What the log of a training says about its data.
     """
 
     trained_on: Sequence[str] = ()
+    remarks: Sequence[str] = ()
+
+
+class RemarksHook(Hook):
+    """Writes what the check of the data found into the log of a training."""
+
+    def __init__(self, facts: DataFacts) -> None:
+        self.remarks = facts.remarks
+
+    def before_train(self, runner: Runner) -> None:
+        for remark in self.remarks:
+            runner.logger.info(remark)
 
 
 def dataset_settings(datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, Any]:
@@ -37,13 +60,63 @@ def dataset_settings(datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, 
 
 
 def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: DataUse) -> DataFacts:
-    """Identify the training pairs, with those of the model that a training continues."""
+    """Check the datasets, and identify the training pairs with those of a model that goes on."""
+    inspected = [
+        (name, member, inspect(member))
+        for name, dataset in datasets.items()
+        for member in members(dataset)
+        if isinstance(member, StereoDataset)
+    ]
+    refuse_data([problem for *_, findings in inspected for problem in findings.problems])
+
     keeps_weights = not use.is_new_model or config.get('load_from')
-    trained_on = set(_recorded_pairs(use.checkpoint) if keeps_weights else ())
-    for member in members(datasets['train']) if use.is_training else ():
-        if isinstance(member, StereoDataset):
+    trained_on, remarks = set(_recorded_pairs(use.checkpoint) if keeps_weights else ()), []
+    for name, member, findings in inspected:
+        warnings = findings.warnings[:_WARNINGS_SHOWN]
+        if more := len(findings.warnings) - len(warnings):
+            warnings.append(f'{more} more pairs are in doubt, which check_dataset lists')
+        member.notes.extend(warnings)
+        for warning in warnings:
+            _LOGGER.warning(warning)
+        if use.is_training:
+            remarks.append(_check_range(config, name, member, findings))
+        if use.is_training and name == 'train':
             trained_on |= member.identify_pairs()
-    return DataFacts(sorted(trained_on))
+    return DataFacts(sorted(trained_on), remarks)
+
+
+def _check_range(
+    config: Mapping[str, Any], phase: str, dataset: StereoDataset, findings: Findings
+) -> str:
+    """Say how many labels are beyond the model's range, and refuse to train if most are."""
+    name = f'{type(dataset).__name__} {dataset.split}'
+    if not findings.known:
+        raise InputError(f'{name} in {dataset.root} has no known disparity')
+    limit = config['model'].get('head', {}).get('max_disparity', _DEFAULT_MAX_DISPARITY)
+    beyond = findings.beyond(limit)
+    if findings.pairs < len(dataset):
+        name += f', in a sample of {findings.pairs} pairs'
+    if not beyond:
+        return f"{name}: the disparities reach {findings.largest:.1f} px, of the model's {limit}."
+    share = beyond / findings.known
+    found = (
+        f'{name}: {beyond:,} of {findings.known:,} disparities ({100 * share:.3g}%) are '
+        f"beyond the model's range of {limit} px, up to {findings.largest:.1f} px."
+    )
+    if phase != 'train':
+        return f'{found} They count as errors.'
+    setting = f'model.head.max_disparity={findings.range_for(0.99 if share > 0.01 else 1)}'
+    if any('max_disparity' in step for step in _training_steps(config)):
+        setting += ', and max_disparity in the training pipeline likewise'
+    if share > 0.5:
+        raise InputError(
+            f'{found} Most labels could not be learned: set {setting}, or use smaller images'
+        )
+    return f'{found} Such labels are not trained on. For a wider range, set {setting}.'
+
+
+def _training_steps(config: Mapping[str, Any]) -> list[Any]:
+    return [*nested_dicts([dataset.get('pipeline') for dataset in datasets_of(config, 'train')])]
 
 
 def describe_model(spec: ModelSpec, facts: DataFacts | None) -> ModelSpec:

@@ -78,11 +78,19 @@ class StereoDataset(BaseDataset):
     splits: ClassVar[tuple[str, ...]]
     subsets: ClassVar[tuple[str, ...]] = ()
     #: The split that is scored by default for a model that was trained on this dataset.
-    held_out_split: ClassVar[str] = 'test'
+    held_out_split = 'test'
     #: What the folder should hold, for error messages.
     expected: ClassVar[str] = ''
     #: Disparities from this value up count as unknown.
     limit: ClassVar[float] = math.inf
+    #: Whether its files are as their authors published them, so that a user cannot correct one.
+    is_published: ClassVar[bool] = True
+    #: How many pairs are read whole before a run. Of the others, only the headers are read.
+    inspected_pairs: ClassVar[float] = math.inf
+    #: The keys of ``left_out`` that ``check_dataset`` does not count as problems.
+    harmless_reasons: ClassVar[tuple[str, ...]] = ()
+    #: Whether views and labels are compared with each other before a run.
+    checks_views = True
 
     def __init__(
         self,
@@ -93,7 +101,7 @@ class StereoDataset(BaseDataset):
         **settings: Any,
     ) -> None:
         self.root = Path(data_root).expanduser()
-        self.split = split or self.splits[0]
+        self.split = split or self.default_split()
         self.subset, self.trained_on = subset, frozenset(trained_on)
         self.is_split_named = bool(split)
         self.left_out: dict[str, list[str]] = {}
@@ -106,6 +114,9 @@ class StereoDataset(BaseDataset):
                     f'{", ".join(known) or "none"}): name it as NAME[/SUBSET][:SPLIT]=DIR'
                 )
         super().__init__(**settings)
+
+    def default_split(self) -> str:
+        return self.splits[0]
 
     def find_pairs(self) -> list[Pair]:
         """List the pairs of the chosen split and subset, including those without disparities."""
@@ -152,7 +163,7 @@ class StereoDataset(BaseDataset):
                 f'{self.split!r}. {hint}'
             )
         unlabelled = [str(pair.left) for pair in pairs if not pair.disparity]
-        self.left_out['pairs_without_usable_disparities'] = unlabelled
+        self.left_out.setdefault('pairs_without_usable_disparities', []).extend(unlabelled)
         return usable
 
     def _apart_from_training(self, pairs: list[Pair]) -> list[Pair]:
@@ -225,7 +236,7 @@ class StereoDataset(BaseDataset):
     def find_problems(self, indices: range) -> Iterator[str]:
         """Yield a message for each pair in ``indices`` whose files are missing or invalid.
 
-        Only the headers are checked, because Scene Flow is too large to read twice.
+        Only the headers are read. ``checks.inspect`` reads on.
         """
         for index in indices:
             pair = self.get_data_info(index).get('pair')
@@ -248,6 +259,7 @@ class SceneFlow(StereoDataset):
     splits = ('test', 'train')
     subsets = ('clean', 'final')
     limit = 192
+    inspected_pairs = 100
     has_training_split = True
     expected = 'frames_cleanpass/ or frames_finalpass/, and disparity/, each with .../left/ below'
 
@@ -300,6 +312,7 @@ class Middlebury(StereoDataset):
 
     splits = ('all', 'train', 'val', 'test')
     subsets = tuple(middlebury.SIZES)
+    harmless_reasons = ('scenes_of_another_size', 'other_forms_of_a_scene')
     has_training_split = True
     expected = (
         'a folder for each scene, with two views and disp0GT.pfm, disp0.pfm, disp1.png, disp2.png '
@@ -337,6 +350,8 @@ class Planes(StereoDataset):
 
     splits = ('test', 'train', 'val')
     is_generated = True
+    inspected_pairs = 8
+    checks_views = False
     has_training_split = True
 
     def __init__(

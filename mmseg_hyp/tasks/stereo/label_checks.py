@@ -37,7 +37,7 @@ def label_problem(matches: Matches, truth: np.ndarray) -> Problem | None:
     for_left = np.sum(as_given & ~as_right & np.isfinite(at_right))
     if for_right >= FEWEST_MATCHES and for_right > 5 * for_left and as_right.mean() >= _GOOD_FIT:
         message = "the disparities are those of the right view: give the left view's"
-        return Problem('right', message, is_certain=True)
+        return Problem('right', message, is_certain=True, is_of_labels=True)
     if as_given.mean() >= _DOUBTFUL_FIT:
         return None
 
@@ -62,12 +62,12 @@ def label_problem(matches: Matches, truth: np.ndarray) -> Problem | None:
     best = max(shares.values())
     kind = next(kind for kind, share in shares.items() if share >= best - 0.03)
     if best >= _GOOD_FIT:
-        return Problem(kind, messages[kind], is_certain=bool(as_given.mean() < 0.25))
+        return Problem(kind, messages[kind], bool(as_given.mean() < 0.25), is_of_labels=True)
     message = (
         f'the disparities fit only {as_given.mean():.0%} of the points that match between the '
         'views: check that they belong to this pair, and are disparities in pixels'
     )
-    return Problem('misfit', message, is_certain=False)
+    return Problem('misfit', message, is_certain=False, is_of_labels=True)
 
 
 def _labels_at(truth: np.ndarray, points: np.ndarray) -> np.ndarray:

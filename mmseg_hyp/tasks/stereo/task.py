@@ -18,6 +18,7 @@ from mmseg_hyp.tasks.stereo import calibration, data_facts, graph
 from mmseg_hyp.tasks.stereo.datasets import BY_NAME
 from mmseg_hyp.tasks.stereo.depth import Camera
 from mmseg_hyp.tasks.stereo.examples import StereoExample
+from mmseg_hyp.tasks.stereo.folder import own_domain
 from mmseg_hyp.tasks.stereo.metric import StereoCounts, StereoMetric
 from mmseg_hyp.tasks.stereo.pictures import draw_stereo
 from mmseg_hyp.tasks.stereo.prediction import Disparity, predict_pair
@@ -61,11 +62,17 @@ class StereoTask(Task):
                 if metric.get('type') in self.metric_types:
                     metric.setdefault('keep_worst', _WORST_PAIRS)
 
+    def own_domain(self, name: str, folder: str | None) -> dict[str, Any] | None:
+        return own_domain(name, folder)
+
     def dataset_settings(self, datasets: Mapping[str, Any], use: DataUse) -> Mapping[str, Any]:
         return data_facts.dataset_settings(datasets, use)
 
     def inspect_data(self, config: Config, datasets: Mapping[str, Any], use: DataUse) -> Any:
         return data_facts.inspect_data(config, datasets, use)
+
+    def training_hooks(self, facts: Any, options: 'Options') -> Sequence[Any]:
+        return [data_facts.RemarksHook(facts)]
 
     def describe_model(
         self, spec: ModelSpec, config: Mapping[str, Any], dataset_meta: Any, facts: Any

@@ -40,11 +40,13 @@ class Problem:
         kind: A short name, such as ``'swapped'``, ``'unrectified'`` or ``'same'``.
         message: A clause that says what was found and what to do. It names no file.
         is_certain: Whether the pair should be refused. Otherwise it deserves a warning.
+        is_of_labels: Whether it lies in the disparities, and not in the views.
     """
 
     kind: str
     message: str
     is_certain: bool
+    is_of_labels: bool = False
 
 
 @dataclass(frozen=True)
