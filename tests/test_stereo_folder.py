@@ -172,7 +172,9 @@ def test_check_dataset_gives_the_range_and_pictures(tmp_path, capsys):
     assert figures['largest_disparity'] == pytest.approx(textured_pair()[2].max())
     assert sorted(path.name for path in (tmp_path / 'out/all').iterdir()) == ['a1.png', 'b2.png']
     assert command('check_dataset', 'stereo', root) == 0
-    assert 'max_disparity=32' in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert 'max_disparity=32' in output
+    assert 'A training also needs pairs in' in output
 
 
 def test_check_dataset_names_every_bad_file(tmp_path, capsys):
@@ -204,7 +206,8 @@ def test_a_wrong_scale_is_found_until_it_is_stated(tmp_path, capsys, monkeypatch
     save(tmp_path / 'disp/a.png', textured_pair()[2] / 16)
     (problem,) = check(capsys, 'stereo', tmp_path)['problems']
     assert 'about 0.06' in problem
-    for text in ('check_views: false', 'scale: 16'):
+    assert 'check_views: false' in problem
+    for text in ('check_views: false', 'scale:\N{NO-BREAK SPACE}16'):
         (tmp_path / 'layout.yaml').write_text(text)
         assert check(capsys, 'stereo', tmp_path)['problems'] == []
     monkeypatch.delattr(checks, '_read_pair')  # Unchanged files are not read again.

@@ -70,6 +70,9 @@ def survey_stereo(
                 survey.problems.append(str(error))
             else:
                 _add_split(survey, dataset, show_dir)
+    missing = [name for name in ('train', 'val') if name not in survey.splits]
+    if kind is StereoFolder and survey.splits and missing and not split:
+        survey.notes.append(f'A training also needs pairs in {" and ".join(missing)}.')
     survey.problems = list(dict.fromkeys(survey.problems))
     return survey
 

@@ -171,7 +171,7 @@ def find_layout(root: str) -> Path | None:
 
 def read_layout(path: Path) -> dict[str, Any]:
     """Read the lines of a ``layout.yaml``, with keys in lower case and every value as text."""
-    text = read_text(path).replace('\\', '/')
+    text = read_text(path).replace('\\', '/').replace(':\N{NO-BREAK SPACE}', ': ')
     try:
         settings = yaml.load(_UNQUOTED_WILDCARD.sub(r'\1"\2"', text), yaml.BaseLoader)
     except yaml.YAMLError as error:

@@ -127,6 +127,8 @@ def inspect(dataset: StereoDataset, matches_all: bool = False) -> Findings:
     if dataset.is_published and 2 * len(certain) <= len(matched):
         findings.warnings += certain
     else:
+        if certain and not dataset.is_published:
+            certain[-1] += '. If the data is right, write "check_views: false" in layout.yaml'
         findings.problems += certain
     return findings
 
