@@ -36,6 +36,12 @@ _DOMAINS = {
     'dusk': 'an unseen drive at dusk',
     'noise': 'noise (control)',
 }
+_SET_SCORES = {
+    'alpha/coverage': 'Tilt: coverage, %',
+    'alpha/set_degrees': 'Tilt: size, degrees',
+    'rho/coverage': 'Offset: coverage, %',
+    'rho/set_percent': 'Offset: size, %',
+}
 
 type Frames = Iterable[tuple[str, np.ndarray]]
 
@@ -137,7 +143,30 @@ def main() -> None:
     write_folders(args.data / 'camvid', photos)
     own = ['--data-root', photos / 'own']
     run('train', _CONFIG, *own, '--work-dir', folder, '--resume', '--seed', 0)
-    # REST
+    calibrated, out = folder / 'calibrated.pth', folder / 'predictions'
+    run(
+        'calibrate',
+        _CONFIG,
+        folder,
+        *own,
+        '--all-images',
+        '--coverage',
+        _COVERAGE,
+        '--out',
+        calibrated,
+    )
+    domains = [f'{name}={photos / name}' for name in _DOMAINS]
+    run('test', _CONFIG, calibrated, '--work-dir', folder, '--out', out, '--domains', *domains)
+
+    entries = results.load(folder / results.FILE_NAME)['domains']
+    changes, sets = [], []
+    for name, title in _DOMAINS.items():
+        found = following(photos / name / 'labels.csv', out / name / 'horizons.csv')
+        changes.append([title, str(entries[name]['images']), *found])
+        sets.append([title, *(f'{entries[name]["metrics"][key]:.1f}' for key in _SET_SCORES)])
+    header = ['Tilt: gain', 'Tilt: error, degrees', 'Height: gain', 'Height: error, %']
+    publish('turned', ['Frames', 'Views', *header], changes, 1, 'horizon.md')
+    publish('turned-sets', ['Frames', *_SET_SCORES.values()], sets, 1, 'horizon.md')
 
 
 if __name__ == '__main__':

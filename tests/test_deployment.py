@@ -119,7 +119,9 @@ def test_the_other_heads_are_calibrated_too(task, horizon, stereo_checkpoint, tm
     assert ('rho' if task == 'horizon' else 'disparity') in capsys.readouterr().out
     old, new = Predictor(file, 'cpu'), Predictor(tmp_path / 'new.pth', 'cpu')
     before, after = (own.model(inputs)[-1][0] for own in (old, new))
-    torch.testing.assert_close(after * new.calibration['temperature'], before, atol=1e-3, rtol=1e-3)
+    # The first row of a horizon's logits is alpha's.
+    temperature = new.calibration.get('temperature') or new.calibration['temperatures']['alpha']
+    torch.testing.assert_close(after * temperature, before, atol=1e-3, rtol=1e-3)
 
 
 def test_a_folder_goes_on_past_a_bad_image_and_overwrites_nothing(trained, photo, tmp_path, capsys):
