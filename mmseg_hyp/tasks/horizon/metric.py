@@ -204,13 +204,12 @@ class HorizonMetric(BaseMetric):
             scores = {'AUC': geometry.horizon_auc(horizon_errors.repeat(weights), self.protocol)}
             for name, (errors, orders) in parameters.items():
                 table = np.stack([weights, weights * errors])  # Each image is a bin of its own.
-                curves = {
-                    kind: RankedErrors(table.take(order, 1)).curve()
-                    for kind, order in orders.items()
+                ranked = {
+                    kind: RankedErrors(table.take(order, 1)) for kind, order in orders.items()
                 }
                 for kind in UNCERTAINTIES:
                     key = 'AUSE' if kind == 'entropy' else f'AUSE_{kind}'
-                    scores[f'{name}/{key}'] = float((curves[kind] - curves['oracle']).sum())
+                    scores[f'{name}/{key}'] = ranked[kind].ause(ranked['oracle'])
                 for key, values in averaged[name].items():
                     scores[f'{name}/{key}'] = float(weights @ values / weights.sum())
             return scores

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,14 +29,15 @@ from mmseg_hyp.tasks.horizon.model import read_edges
 from mmseg_hyp.tasks.horizon.photos import TRAINING_PHOTOS, Photos
 from mmseg_hyp.tasks.horizon.pictures import draw_horizon
 from mmseg_hyp.tasks.horizon.prediction import Horizon
-from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES
+from mmseg_hyp.tasks.scores import SPARSIFICATION_SCORES, set_scores
 from mmseg_hyp.utils.settings import datasets_of, nested_dicts, type_name
 
 if TYPE_CHECKING:
     from mmseg_hyp.config.options import Options
     from mmseg_hyp.workflows.inference_run import InferenceRun
 
-_SETS = 'Prediction sets'
+#: The sets of alpha and rho are measured in different units, so their sizes are two scores.
+_COVERAGE, _SET_SIZE, _MULTIMODAL = set_scores('')
 _DATASETS = {'hlw': HLW, 'lines': Lines, 'photos': Photos}
 
 
@@ -48,10 +50,10 @@ class HorizonTask(Task):
         Score('AUC', 'area under the curve of horizon errors', 'percent', True),
         Score('CRPS', 'continuous ranked probability score', 'bins', False),
         *SPARSIFICATION_SCORES,
-        Score('coverage', 'labels in their prediction set', 'percent', None, section=_SETS),
-        Score('set_degrees', 'size of the set of slopes', 'degrees', False, section=_SETS),
-        Score('set_percent', 'size of the set of offsets', 'percent', False, section=_SETS),
-        Score('multimodal', 'sets of several intervals', 'percent', None, section=_SETS),
+        _COVERAGE,
+        replace(_SET_SIZE, name='set_degrees', unit='degrees'),
+        replace(_SET_SIZE, name='set_percent', unit='percent'),
+        _MULTIMODAL,
     )
     features = frozenset(
         {'infer', 'calibrate', 'export', '--coverage'}
