@@ -107,6 +107,7 @@ def test_columns_are_found_by_their_names(tmp_path, text):
         ('IMG_0.jpg,0,0.4,1,0.5', 'fractions or percentages'),
         ('IMG_0.jpg,0,40,100,50', 'fractions or percentages'),
         ('image,xmin,ymin,xmax,ymax\nIMG_0.jpg,0,40,300,50', 'not two points'),
+        ('x1,y1,x2,y2,split\n0,40,300,50,train', 'no column of image files'),
         ('IMG_0,0,40,300,50', 'with their extensions'),
     ],
 )

@@ -203,8 +203,10 @@ def _find_columns(path: Path, headers: _Table, table: _Table) -> _Columns:
             position for _, cells in table for position, cell in enumerate(cells) if _is_image(cell)
         )
         others = [position for position in range(len(header)) if position not in points + sides]
-        if not others:
-            raise InputError(f'{path}: row {number} names no column for the images: add "image"')
+        if not any(votes[position] for position in others):
+            raise InputError(
+                f'{path} has no column of image files: add their paths, with their extensions'
+            )
         return _Columns(len(header), max(others, key=votes.__getitem__), points, sides, named)
     count = Counter(len(cells) for _, cells in table).most_common(1)[0][0]
     return _Columns(count, 0, tuple(range(count - 4, count)), tuple(range(1, count - 4)))
