@@ -1,6 +1,7 @@
 """Pictures of an image with its lines and distributions (Fig. 2, 5, 7 of "Hinge-Wasserstein")."""
 
 import itertools
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,17 +55,11 @@ def draw_horizon(result: 'LineResult', edges: torch.Tensor, pixels: np.ndarray) 
             label, color=_LABEL_COLOUR, linewidth=4, alpha=0.4, label=None if number else 'label'
         )
     draw_line(result.prediction, color=_PREDICTION_COLOUR, label='prediction')
-    # The two distributions are separate, so their modes are paired by mass, which can be wrong.
-    modes = [
-        rbc.top_modes(torch.tensor(probs), bin_edges)
-        for probs, bin_edges in zip(result.probs, edges, strict=True)
-    ]
-    if any(masses[1] > _MIN_MASS for _, masses in modes):
-        second = []
-        for values, masses in modes:
-            value = values[1] if masses[1] > _MIN_MASS else values[0]
-            second.append(value.item())
-        draw_line(np.array(second), color=_PREDICTION_COLOUR, linestyle='--', label='second modes')
+    # The two distributions are separate, so their modes are paired by rank, which can be wrong.
+    second = np.array([_second_mode(result, edges, position) for position in range(len(plots))])
+    if np.isfinite(second).any():
+        second = np.where(np.isfinite(second), second, result.prediction)
+        draw_line(second, color=_PREDICTION_COLOUR, linestyle='--', label='second modes')
     photo.set(xlim=extent[:2], ylim=extent[2:], xticks=[], yticks=[])
 
     # Bins are drawn equally wide, as the losses and the uncertainties see them.
@@ -86,6 +81,20 @@ def draw_horizon(result: 'LineResult', edges: torch.Tensor, pixels: np.ndarray) 
             _shade_lines(photo, intervals[0][0], intervals[1][0], height, width)
     figure.legend(loc='outside upper left', ncols=4, frameon=False)
     return render_figure(figure)
+
+
+def _second_mode(result: 'LineResult', edges: torch.Tensor, position: int) -> float:
+    """Return a parameter's second mode, or NaN. With a set, it lies in another interval."""
+    probs = torch.tensor(result.probs[position])
+    if result.sets is None:
+        values, masses = rbc.top_modes(probs, edges[position])
+        return values[1].item() if masses[1] > _MIN_MASS else math.nan
+    members = torch.from_numpy(result.sets[position])
+    interval_of = (~members).cumsum(0)
+    others = members & (interval_of != interval_of[probs.argmax()])
+    if not others.any():
+        return math.nan
+    return rbc.bin_centres(edges[position])[(probs * others).argmax()].item()
 
 
 def _shade_set(
