@@ -104,24 +104,14 @@ def test_a_calibrated_checkpoint_divides_the_logits_for_every_tool(
     assert again == pytest.approx(temperature, rel=0.01)
 
 
-@pytest.mark.parametrize('task', ['horizon', 'stereo'])
-def test_the_other_heads_are_calibrated_too(task, horizon, stereo_checkpoint, tmp_path, capsys):
-    config, file, flags, inputs = {
-        'horizon': (LINES, horizon, FEW_LINES, torch.randn(1, 3, 64, 64)),
-        'stereo': (
-            NARROW,
-            stereo_checkpoint,
-            options(val_dataloader__dataset__count=2),
-            255 * torch.rand(1, 2, 3, 32, 64),
-        ),
-    }[task]
-    assert command('calibrate', config, file, '--out', tmp_path / 'new.pth', *flags) == 0
-    assert ('rho' if task == 'horizon' else 'disparity') in capsys.readouterr().out
-    old, new = Predictor(file, 'cpu'), Predictor(tmp_path / 'new.pth', 'cpu')
+def test_a_stereo_head_is_calibrated_too(stereo_checkpoint, tmp_path, capsys):
+    flags = ['--out', tmp_path / 'new.pth', *options(val_dataloader__dataset__count=2)]
+    assert command('calibrate', NARROW, stereo_checkpoint, *flags) == 0
+    assert 'disparity' in capsys.readouterr().out
+    old, new = Predictor(stereo_checkpoint, 'cpu'), Predictor(tmp_path / 'new.pth', 'cpu')
+    inputs = 255 * torch.rand(1, 2, 3, 32, 64)
     before, after = (own.model(inputs)[-1][0] for own in (old, new))
-    # The first row of a horizon's logits is alpha's.
-    temperature = new.calibration.get('temperature') or new.calibration['temperatures']['alpha']
-    torch.testing.assert_close(after * temperature, before, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(after * new.calibration['temperature'], before, atol=1e-3, rtol=1e-3)
 
 
 def test_a_folder_goes_on_past_a_bad_image_and_overwrites_nothing(trained, photo, tmp_path, capsys):

@@ -7,6 +7,7 @@ import torch
 from mmengine import Config
 from mmengine.runner.checkpoint import CheckpointLoader
 from mmseg.registry import MODELS
+from scipy import ndimage
 
 from mmseg_hyp import rbc
 from mmseg_hyp.tasks.horizon import geometry
@@ -125,6 +126,16 @@ def test_other_backbones_train(device, backbone, channels):
     assert set(losses) >= {'loss_alpha', 'loss_rho'}
     model.parse_losses(losses)[0].backward()
     assert 0 < next(model.backbone.parameters()).grad.abs().sum() < math.inf
+
+
+def test_smoothing_is_a_gaussian_filter_outside_training():
+    plain, smooth = estimator().head, estimator(head__smoothing=1.5).head
+    smooth.load_state_dict(plain.state_dict())
+    features = [torch.randn(2, 64, 4, 4)]
+    logits = plain(features).detach()
+    torch.testing.assert_close(smooth(features), logits)
+    expected = ndimage.gaussian_filter1d(logits.numpy(), 1.5)[..., 7:-7]
+    assert smooth.eval()(features).detach()[..., 7:-7].numpy() == pytest.approx(expected, abs=1e-4)
 
 
 def test_an_ensemble_averages_probabilities():

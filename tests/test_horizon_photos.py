@@ -147,6 +147,19 @@ def test_every_bad_row_and_file_is_named_before_training(root, tmp_path, capsys)
         assert error.count(text) == 1
 
 
+def test_check_dataset_reads_every_split(root, tmp_path, capsys):
+    assert command('check_dataset', 'photos', root) == 0
+    assert command('check_dataset', 'hlw', write_hlw(tmp_path / 'hlw')) == 0
+    assert capsys.readouterr().out.count('No problems') == 2
+    (root / 'images/IMG_4.jpg').rename(root / 'images/other.jpg')
+    assert command('check_dataset', 'photos', root, '--json') == 1
+    found = json.loads(capsys.readouterr().out)
+    assert sum(part['images'] for part in found['splits'].values()) == 29
+    unlabelled, missing = sorted(found['problems'], key=lambda text: 'row' in text.split())
+    assert 'row 6 names IMG_4.jpg' in missing
+    assert unlabelled.startswith('images/other.jpg: left out')
+
+
 def test_splits_are_apart_and_stay_when_photos_are_added(root, tmp_path):
     more, splits = write_photos(tmp_path / 'more', 60), ('train', 'val', 'test')
     parts = [names_in(root, split) for split in splits]
@@ -215,6 +228,10 @@ def test_infer_and_test_give_the_same_end_points_on_a_turned_photo(trained, tmp_
     assert points[:, 0].tolist() == [0, WIDTH - 1]
     assert points.ravel() == pytest.approx([float(row[k]) for k in ('x1', 'y1', 'x2', 'y2')], abs=2)
     assert Predictor(trained[1])(tmp_path / 'a.jpg').end_points == pytest.approx(points)
+
+
+def test_the_config_exports(trained, tmp_path):
+    assert command('export', trained[1], '--out', tmp_path / 'own.onnx') == 0
 
 
 def test_domains_of_every_kind(trained, tmp_path):

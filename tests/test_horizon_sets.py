@@ -66,7 +66,7 @@ def test_scores_of_sets_worked_by_hand():
 def test_intervals_are_in_degrees_and_pixels_and_may_be_open():
     edges = EDGES.numpy().copy()
     edges[:, -1] = np.inf
-    fits = dict.fromkeys(PARAMETERS, dict(coverage=90, confidence=0))
+    fits = {name: dict(coverage=90, confidence=0) for name in PARAMETERS}
     result = LineResult.of(with_sets([(0, 0)], [5, 9], [3, 4, 9]))
     horizon = Horizon(np.zeros((100, 400, 3), np.uint8), result, edges, fits)
     np.testing.assert_allclose(horizon.sets['alpha_degrees'], [(0, 11.46), (45.84, 90)], atol=0.01)

@@ -254,6 +254,7 @@ def test_a_resample_of_horizons_scores_as_its_images_do():
             generator.uniform(-0.3, 0.3, (1, 2)),
             generator.uniform(-0.3, 0.3, 2),
             generator.dirichlet(np.ones(10), 2),
+            np.zeros(2),
         )
         for n in range(30)
     ]

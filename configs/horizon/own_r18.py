@@ -15,6 +15,7 @@ model = dict(
         rho='quantiles',
         normalisation='softmax',
         decoding='refined',
+        smoothing=1.5,
         loss=dict(kind='cross_entropy', hinge=0, sigma=1.5),
     ),
 )

@@ -1,4 +1,4 @@
-"""Read a segmentation or stereo dataset: its layout, its labels and its problems."""
+"""Read a segmentation, stereo or horizon dataset: its layout, its labels and its problems."""
 
 import argparse
 import dataclasses
@@ -11,14 +11,16 @@ from mmseg_hyp.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        'name', help='such as cityscapes, acdc/fog or middlebury; folder or stereo for your own'
+        'name',
+        help='such as cityscapes, acdc/fog, middlebury or hlw; folder, stereo or photos for '
+        'your own',
     )
     parser.add_argument('folder')
     parser.add_argument(
         '--split',
         choices=['train', 'val', 'test', 'all'],
-        help='default: the split that tests score, and every split of your own stereo pairs; '
-        'all is for a folder without splits',
+        help='default: the split that tests score, and every split of your own stereo pairs and '
+        'of horizons; all is for a folder without splits',
     )
     parser.add_argument('--protocol', choices=['standard', 'paper'], default='standard')
     parser.add_argument('--hierarchy', help='for a folder of your own without hierarchy.yaml')
@@ -35,6 +37,8 @@ def run(args: argparse.Namespace) -> int:
         return _check_stereo(kind, args)
     if args.show_dir:
         raise InputError('--show-dir is for stereo datasets')
+    if args.name.lower().partition('/')[0] in ('photos', 'hlw'):
+        return _check_horizons(args)
     found = survey(args.name, args.folder, args.split, args.protocol, args.hierarchy)
     if args.json:
         print(
@@ -86,6 +90,34 @@ def _check_stereo(kind: Any, args: argparse.Namespace) -> int:
         print(note)
     if found.pictures:
         print(f'Drew {len(found.pictures)} pairs into {show_dir}')
+    print(f'{len(found.problems)} problem(s):' if found.problems else 'No problems.')
+    for problem in found.problems:
+        print(f'- {problem}')
+    return int(bool(found.problems))
+
+
+def _check_horizons(args: argparse.Namespace) -> int:
+    from mmseg_hyp.utils.tables import text_table
+    from mmseg_hyp.workflows.check_horizon import survey_horizons
+
+    if args.hierarchy or args.protocol != 'standard':
+        raise InputError('--hierarchy and --protocol are for segmentation datasets')
+    found = survey_horizons(args.name, args.folder, args.split)
+    if args.json:
+        print(json.dumps(dataclasses.asdict(found)))
+        return int(bool(found.problems))
+
+    if found.splits:
+        header = ['split', 'photos', 'slope (degrees)', 'offset (% of the short side)']
+        rows = (
+            [
+                split,
+                part['images'],
+                *('{:z.1f} to {:z.1f}'.format(*part[key]) for key in ('alpha', 'rho')),
+            ]
+            for split, part in found.splits.items()
+        )
+        print(f'Layout: {found.layout}\n{text_table(header, rows)}')
     print(f'{len(found.problems)} problem(s):' if found.problems else 'No problems.')
     for problem in found.problems:
         print(f'- {problem}')

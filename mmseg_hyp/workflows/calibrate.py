@@ -99,7 +99,12 @@ def _fit_temperatures(
     shared = run.calibration.get('temperature', 1)
     record: dict[str, Any]
     if separately:
-        found = {name: fit_temperature({name: sample}) for name, sample in samples.items()}
+        found = {}
+        for name, sample in samples.items():
+            try:
+                found[name] = fit_temperature({name: sample})
+            except InputError as error:
+                raise InputError(f'for {name}, {error}') from None
         earlier = run.calibration.get('temperatures', {})
         record = {'temperatures': {name: earlier.get(name, shared) * found[name] for name in found}}
         text = ' and '.join(f'{value:.3f} for {name}' for name, value in found.items())

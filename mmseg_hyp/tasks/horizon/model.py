@@ -43,6 +43,8 @@ class HorizonHead(nn.Module):
             needs more than one cell to know where things are.
         normalisation: How logits become probabilities: ``'softplus'`` or ``'softmax'``.
         decoding: How a distribution becomes a value: ``'mode'``, ``'mean'`` or ``'refined'``.
+        smoothing: The standard deviation, in bins, of a Gaussian that smooths the logits outside
+            training. A short training leaves them jagged, which breaks a set into many intervals.
 
     Attributes:
         edges: The bin edges, of shape (2, K + 1), which are stored in checkpoints. Quantile edges
@@ -63,11 +65,17 @@ class HorizonHead(nn.Module):
         grid: int = 1,
         normalisation: str = 'softplus',
         decoding: str = 'mode',
+        smoothing: float = 0,
     ) -> None:
         super().__init__()
         check_normalisation(normalisation)
         check_decoding(decoding)
+        if not 0 <= smoothing < bins:
+            raise InputError(
+                f'smoothing is a width in bins, from 0 to below {bins}; got {smoothing}'
+            )
         self.grid, self.normalisation, self.decoding = grid, normalisation, decoding
+        self.smoothing = smoothing
         self.register_buffer(
             'edges', torch.stack([_make_edges(alpha, bins), _make_edges(rho, bins)])
         )
@@ -86,7 +94,12 @@ class HorizonHead(nn.Module):
             last = last[0]
         with without_autocast(last.device):
             cells = functional.adaptive_avg_pool2d(last.float(), self.grid)
-            return self.linear(cells.flatten(1)).unflatten(1, (len(PARAMETERS), -1))
+            logits = self.linear(cells.flatten(1)).unflatten(1, (len(PARAMETERS), -1))
+            if self.training or not self.smoothing:
+                return logits
+            bins = torch.arange(logits.shape[2], device=logits.device)
+            distances = (bins.unsqueeze(1) - bins) / self.smoothing
+            return logits @ (-0.5 * distances.square()).softmax(0)
 
     def regression(self, position: int, normalisation: str | None = None) -> rbc.BinnedRegression:
         """Return the bins of alpha (``position`` 0) or rho (1), with the present ``edges``."""
