@@ -1,101 +1,190 @@
-"""The narrow stereo model beside OpenCV's SGBM: ``python -m benchmarks.stereo_table DATA``.
+"""The stereo recipe beside OpenCV's SGBM, and four losses: ``python -m benchmarks.stereo_table``.
 
-Trains each loss, skipping finished runs, and rewrites its table in the docs.
+Trains what is not finished, and rewrites the tables in the docs. An interval covers the choice of
+the scenes, by a bootstrap that keeps the variants of a scene together, and that of the seeds.
 """
 
 import argparse
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
+import torch
 
 import mmseg_hyp.plugin  # noqa: F401
-from benchmarks.pages import folder_of, publish, train_and_test
-from mmseg_hyp import rbc
+from benchmarks import sgbm
+from benchmarks.pages import folder_of, publish, run
+from mmseg_hyp import Predictor
+from mmseg_hyp.checkpoints.work_dirs import FINISHED
+from mmseg_hyp.evaluation.intervals import Bootstrap, Variance, interval_around
+from mmseg_hyp.rbc.sparsification import RankedErrors
 from mmseg_hyp.tasks.stereo.datasets import BY_NAME, PackPair
 from mmseg_hyp.tasks.stereo.metric import image_edges
 
-_CONFIG = 'configs/stereo/planes_narrow.py'
+#: Maps two RGB views to disparities and uncertainties.
+Matcher = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_CONFIG = 'configs/stereo/middlebury.py'
+_SHORT = 'train_cfg.max_iters=800'
+_W1 = ['model.head.loss=w1', 'model.head.normalisation=softplus']
+#: Each loss has a folder, a title and options.
 _LOSSES = {
-    'plain': ('plain W1', ['model.head.hinge=0']),
-    'hinge': ('hinge', []),
-    'multimodal': ('hinge, multimodal', ['model.head.neighbourhood=5']),
+    'plain': ('plain W1', _W1),
+    'hinge': ('hinge', [*_W1, 'model.head.hinge=0.01']),
+    'multimodal': (
+        'hinge, multimodal',
+        [*_W1, 'model.head.hinge=0.01', 'model.head.neighbourhood=5'],
+    ),
+    'cross_entropy': ('cross-entropy', []),
 }
-#: Each domain's title, dataset, split and subset.
-_DOMAINS = {
-    'planes': ('generated, 100 pairs', 'planes', None, None),
-    'kitti2015': ('KITTI 2015, 1 pair', 'kitti2015', None, None),
-    'middlebury/quarter': ('Middlebury, 2 pairs', 'middlebury', None, 'quarter'),
-    'sceneflow:train': ('Scene Flow, 1 pair', 'sceneflow', 'train', None),
-}
-_KEYS = ('EPE', '3PE', 'AUSE', 'edge/EPE', 'edge/AUSE')
-_RANGE = 64
+_SEEDS = range(3)
+#: Each domain's title, folder, dataset and split. The losses are compared on the first.
+_DOMAINS = (
+    ('Middlebury `test`', 'middlebury_scenes', 'middlebury', 'test'),
+    ('Middlebury `val`', 'middlebury_scenes', 'middlebury', 'val'),
+    ('KITTI 2015', 'kitti2015', 'kitti2015', 'all'),
+    ('Scene Flow', 'sceneflow', 'sceneflow', 'train'),
+)
+_KEYS = ('EPE', '1PE', '3PE', 'AUSE', 'edge 3PE', 'edge AUSE')
 
 
-def _sgbm(dataset: Any) -> dict[str, float]:
-    """With the model's range. Its holes take the farther neighbour, and count as uncertain."""
-    matcher = cv2.StereoSGBM_create(0, _RANGE, 5, 600, 2400, 1, 0, 10, 100, 2)
-    parts = []
+def _trained(folder: Path, data: Path, options: Sequence[str]) -> Matcher:
+    if not (folder / FINISHED).exists():
+        flags = ['--data-root', data / 'middlebury_scenes', '--work-dir', folder]
+        run('train', _CONFIG, '--resume', *flags, '--cfg-options', *options)
+    predictor = Predictor(folder)
+
+    def match(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        prediction = predictor(*views)
+        return prediction.disparity, prediction.entropy
+
+    return match
+
+
+def _counts(matcher: Matcher, dataset: Any) -> np.ndarray:
+    """Return each scene's counts, (scenes, all pixels and edges, 4 rankings, 2, histogram bins)."""
+    scenes: dict[str, Any] = {}
     for index in range(len(dataset)):
-        pair = dataset[index]
-        views, truth = (
-            pair['inputs'].permute(0, 2, 3, 1).numpy(),
-            pair['data_samples']['truth'].numpy(),
-        )
-        # SGBM gives nothing in the first columns, so the views get as many more.
-        found = (
-            matcher.compute(*np.pad(views, [(0, 0), (0, 0), (_RANGE, 0), (0, 0)]))[:, _RANGE:] / 16
-        )
-        holes = found < 0
-        filled = np.fmin(_carried(found), _carried(found[:, ::-1])[:, ::-1])
-        edges = image_edges(views[0])
-        parts.append(
-            np.stack([abs(np.nan_to_num(filled) - truth), holes, edges])[:, np.isfinite(truth)]
-        )
-    errors, holes, edges = np.concatenate(parts, 1)
-    doubt = holes + np.random.default_rng(0).random(len(holes))  # ties fall at random
-    scores = {'3PE': 100 * (errors > 3).mean()}
-    for prefix, where in (('', ...), ('edge/', edges > 0)):
-        scores[f'{prefix}EPE'] = errors[where].mean()
-        scores[f'{prefix}AUSE'] = rbc.ause(errors[where], doubt[where])
+        pair, info = dataset[index], dataset.get_data_info(index)
+        views = pair['inputs'].permute(0, 2, 3, 1).contiguous().numpy()
+        disparity, uncertainty = map(torch.from_numpy, matcher(views))
+        errors = (disparity - pair['data_samples']['truth']).abs()
+        known, tables = errors.isfinite(), []
+        for where in (known, known & torch.from_numpy(image_edges(views[0]))):
+            own = errors[where]
+            rankings = [(own, own), (own, uncertainty[where])]
+            rankings += [((own > limit).float(), own) for limit in (1, 3)]
+            tables.append([RankedErrors.of(*ranked, 0, 1e5).table for ranked in rankings])
+        scene = info['sequence'] or info['img_path']
+        scenes[scene] = scenes.get(scene, 0) + np.array(tables)
+    return np.stack(list(scenes.values()))
+
+
+def _scores(counts: np.ndarray) -> dict[str, float]:
+    scores = {}
+    for prefix, tables in zip(('', 'edge '), counts, strict=True):
+        oracle, ranked, above_1, above_3 = map(RankedErrors, tables)
+        scores[f'{prefix}EPE'] = oracle.mean
+        scores[f'{prefix}1PE'], scores[f'{prefix}3PE'] = 100 * above_1.mean, 100 * above_3.mean
+        scores[f'{prefix}AUSE'] = float((ranked.curve() - oracle.curve()).sum())
     return scores
 
 
-def _carried(found: np.ndarray) -> np.ndarray:
-    """Each hole takes the value to its left, or NaN."""
-    sources = np.maximum.accumulate(np.where(found < 0, 0, np.arange(found.shape[1])), 1)
-    return np.take_along_axis(np.where(found < 0, np.nan, found), sources, 1)
+class _Pooled:
+    """The scores of some runs on the same scenes, and how they vary between resamples."""
+
+    def __init__(self, matchers: Sequence[Matcher], dataset: Any) -> None:
+        self.scores, self.bootstraps = [], []
+        for matcher in matchers:
+            counts = _counts(matcher, dataset)
+            self.scores.append(_scores(counts.sum(0)))
+            self.bootstraps.append(Bootstrap.of(counts, np.ones(len(counts)), _scores))
+
+    def mean(self, key: str) -> float:
+        return float(np.mean([scores[key] for scores in self.scores]))
+
+    def deviations(self, key: str) -> np.ndarray:
+        return np.mean([bootstrap.deviations[key] for bootstrap in self.bootstraps], 0)
+
+    def of_seeds(self, key: str) -> list[Variance]:
+        values = [scores[key] for scores in self.scores]
+        if len(values) < 2:
+            return []
+        return [Variance(float(np.var(values, ddof=1)) / len(values), len(values) - 1)]
+
+    def cell(self, key: str) -> str:
+        digits = 1 + ('EPE' in key)
+        errors = ''.join(f' ± {part.value**0.5:.{digits}f}' for part in self.of_seeds(key))
+        return f'{self.mean(key):.{digits}f}{errors}'
+
+    def minus(self, other: '_Pooled', key: str) -> str:
+        """Write the paired difference with its 95% interval."""
+        value, digits = self.mean(key) - other.mean(key), 1 + ('EPE' in key)
+        deviations = self.deviations(key) - other.deviations(key)
+        of_seeds = [*self.of_seeds(key), *other.of_seeds(key)]
+        low, high = interval_around(value, deviations, self.bootstraps[0].blocks, of_seeds)
+        return f'{value:+.{digits}f} ({low:.{digits}f} to {high:.{digits}f})'
+
+
+def _dataset(data: Path, folder: str, kind: str, split: str) -> Any:
+    return BY_NAME[kind](data_root=data / folder, split=split, pipeline=[PackPair()])
+
+
+def _recipe_table(data: Path, work_dir: Path) -> None:
+    matchers = {
+        'ours': _trained(work_dir / 'recipe', data, ['randomness.seed=0']),
+        'SGBM, usual': sgbm.usual,
+        'SGBM, tuned': sgbm.tuned,
+    }
+    rows = []
+    for title, *source in _DOMAINS:
+        dataset = _dataset(data, *source)
+        pairs = f'{title}, {len(dataset)} pair{"s" * (len(dataset) > 1)}'
+        results = {name: _Pooled([matcher], dataset) for name, matcher in matchers.items()}
+        rows += [[pairs, name, *map(own.cell, _KEYS)] for name, own in results.items()]
+        if title == _DOMAINS[0][0]:
+            for name, key in itertools.product(list(results)[1:], ('3PE', 'AUSE')):
+                print(f'{key}, ours minus {name}: {results["ours"].minus(results[name], key)}')
+    publish('stereo', ['On', 'Method', *_KEYS], rows, 2)
+
+
+def _loss_tables(data: Path, work_dir: Path) -> None:
+    dataset, results = _dataset(data, *_DOMAINS[0][1:]), {}
+    for name, (title, options) in _LOSSES.items():
+        matchers = [
+            _trained(
+                work_dir / f'{name}_{seed}', data, [f'randomness.seed={seed}', _SHORT, *options]
+            )
+            for seed in _SEEDS
+        ]
+        results[title] = _Pooled(matchers, dataset)
+    rows = [[title, *map(own.cell, _KEYS)] for title, own in results.items()]
+    publish('stereo losses', ['Loss', *_KEYS], rows, 1)
+    plain, hinge, multimodal, cross_entropy = results
+    keys, rows = ('3PE', 'AUSE', 'edge AUSE'), []
+    for first, second in ((hinge, plain), (multimodal, hinge), (cross_entropy, multimodal)):
+        difference = functools.partial(results[first].minus, results[second])
+        rows.append([first, second, *map(difference, keys)])
+    publish('stereo differences', ['Loss', 'minus', *keys], rows, 2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         'data',
-        type=folder_of('kitti2015', 'middlebury', 'sceneflow'),
-        help='the folder of kitti2015, middlebury and sceneflow',
+        type=folder_of('kitti2015', 'middlebury_scenes', 'sceneflow'),
+        help='the folder of kitti2015, middlebury_scenes and sceneflow',
     )
     parser.add_argument('--work-dir', type=Path, default=Path('work_dirs/stereo_table'))
+    parser.add_argument('--only', choices=['recipe', 'losses'], help='make only these tables')
     args = parser.parse_args()
-
-    domains = ['--domains', *(f'{name}={args.data / own[1]}' for name, own in _DOMAINS.items())]
-    runs = {
-        title: train_and_test(
-            _CONFIG, args.work_dir / f'{name}_seed0', ['randomness.seed=0', *options], test=domains
-        )
-        for name, (title, options) in _LOSSES.items()
-    }
-    rows = []
-    for domain, (title, kind, split, subset) in _DOMAINS.items():
-        scores = {name: own[domain] for name, own in runs.items()}
-        scores['SGBM'] = _sgbm(
-            BY_NAME[kind](
-                data_root=args.data / kind, split=split, subset=subset, pipeline=[PackPair()]
-            )
-        )
-        for name, own in scores.items():
-            rows.append([title, name, *(f'{own[key]:.{1 + ("EPE" in key)}f}' for key in _KEYS)])
-    publish('stereo', ['On', 'Method', *(key.replace('/', ' ') for key in _KEYS)], rows, 2)
+    if args.only != 'losses':
+        _recipe_table(args.data, args.work_dir)
+    if args.only != 'recipe':
+        _loss_tables(args.data, args.work_dir)
 
 
 if __name__ == '__main__':
