@@ -2,14 +2,13 @@
 
 _base_ = '../_base_/runtime.py'
 
-max_disparity = 192
 model = dict(
     type='StereoEstimator',
     backbone=dict(type='CensusFeatures'),
     neck=dict(type='GuidedAggregation'),
     head=dict(
         type='ScaledHead',
-        max_disparity=max_disparity,
+        max_disparity=192,
         output_weights=(0.2, 0.3, 1.0),
         normalisation='softmax',
         loss='cross_entropy',
@@ -19,7 +18,7 @@ model = dict(
 
 scenes = dict(type='Middlebury', data_root='data/middlebury', pipeline=[dict(type='PackPair')])
 # The sides are not multiples of 16, so the model learns to ignore the padding that it adds.
-augmentation = dict(type='AugmentPair', crop_size=(92, 282), max_disparity=max_disparity)
+augmentation = dict(type='AugmentPair', crop_size=(92, 282))
 train_dataloader = dict(
     batch_size=None,
     batch_sampler=dict(type='GlobalBatchSampler', total=2),

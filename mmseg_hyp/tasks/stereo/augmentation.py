@@ -28,11 +28,13 @@ class AugmentPair:
 
     Args:
         crop_size: The height and width of the result, in pixels.
-        max_disparity: The range over which the disparities are spread, in pixels.
+        max_disparity: The range over which the disparities are spread, in pixels. ``train`` sets it
+            to the model's. At most 70% of the crop's width is used, so that the views overlap.
     """
 
     def __init__(self, crop_size: Sequence[int], max_disparity: int = 192) -> None:
-        self.shape, self.max_disparity = (crop_size[0], crop_size[1]), max_disparity
+        self.shape = crop_size[0], crop_size[1]
+        self.max_disparity = min(max_disparity, 0.7 * crop_size[1])
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
         random = np.random.default_rng(np.random.randint(2**31))

@@ -57,6 +57,10 @@ class StereoTask(Task):
     datasets = BY_NAME
 
     def apply_options(self, config: Config, options: 'Options') -> None:
+        max_disparity = config.model.get('head', {}).get('max_disparity')
+        for step in nested_dicts(config.get('train_dataloader') or {}):
+            if step.get('type') == 'AugmentPair' and max_disparity:
+                step.setdefault('max_disparity', max_disparity)
         if options.command == 'test':
             for metric in nested_dicts(config.test_evaluator):
                 if metric.get('type') in self.metric_types:
