@@ -48,12 +48,15 @@ class Binned:
 
 
 class L1:
-    """One number, trained on standardised values. Its intervals are split conformal."""
+    """One number, trained on standardised values. Its intervals are split conformal.
+
+    Like the bins, the intervals end at the range of the training values.
+    """
 
     outputs = 1
 
     def __init__(self, values: Tensor, logarithmic: bool) -> None:
-        self.logarithmic = logarithmic
+        self.logarithmic, self.range = logarithmic, values.aminmax()
         self.std, self.mean = torch.std_mean(values.log() if logarithmic else values)
 
     def encode(self, values: Tensor) -> Tensor:
@@ -74,21 +77,23 @@ class L1:
 
     def calibrate(self, outputs: Tensor, values: Tensor) -> None:
         rank = int(binom.ppf(CONFIDENCE / 100, len(values), COVERAGE / 100))
-        self.radius = self.residuals(outputs, values).sort().values[rank]
+        residuals = self.residuals(outputs, values)
+        self.radius = residuals.where(values.clamp(*self.range) == values, math.inf).sort()[0][rank]
 
     def crps(self, outputs: Tensor, values: Tensor) -> Tensor:
         return (self.decode(outputs[:, 0]) - values).abs()
 
     def score(self, outputs: Tensor, values: Tensor) -> list[Tensor]:
-        centres, radii = outputs[:, 0], self.radius * self.scale(outputs)
-        sizes = self.decode(centres + radii) - self.decode(centres - radii)
+        centres, scales = outputs[:, 0], self.scale(outputs)
+        lower, upper = (self.decode(centres + side * self.radius * scales) for side in (-1, 1))
+        ranking = upper - lower if self.logarithmic else scales
+        lower, upper = lower.clamp(*self.range), upper.clamp(*self.range)
         return [
             (self.decode(centres) - values).abs().mean(),
             self.crps(outputs, values).mean(),
-            # Equal sizes must tie, so their rounding errors are kept out of the ranking.
-            AUSE()(self.decode(centres), values, uncertainty=sizes if self.logarithmic else radii),
-            100 * (self.residuals(outputs, values) <= self.radius).float().mean(),
-            sizes.mean(),
+            AUSE()(self.decode(centres), values, uncertainty=ranking),
+            100 * ((lower <= values) & (values <= upper)).float().mean(),
+            (upper - lower).mean(),
         ]
 
 
