@@ -54,7 +54,9 @@ def turned_view(frame: np.ndarray, degrees: float, shift: np.ndarray) -> tuple[n
     to_frame = np.column_stack([turn, centre + shift - turn @ (_CROP - 1) / 2])
     corners = np.array([[x, y, 1] for x in (0, _CROP[0]) for y in (0, _CROP[1])]) @ to_frame.T
     assert (corners >= 0).all() and (corners <= 2 * centre).all(), 'the view leaves its frame'
-    view = cv2.warpAffine(frame, to_frame, _CROP, flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
+    view = cv2.warpAffine(
+        frame, to_frame, _CROP.tolist(), flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    )
     points = (np.array([[-100, 0], [100, 0]]) - shift) @ turn + (_CROP - 1) / 2
     view = cv2.resize(view, None, fx=_SCALE, fy=_SCALE, interpolation=cv2.INTER_AREA)
     return view, ((points + 0.5) * _SCALE - 0.5).ravel().tolist()

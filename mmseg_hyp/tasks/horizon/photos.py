@@ -122,7 +122,7 @@ class Photos(HorizonDataset):
             )
         origin = read_origin(self.table) or self._checked_top_left(headers)
         names = self._choose_names()
-        infos = []
+        infos: list[dict[str, Any]] = []
         for name in names:
             row = self._rows[name]
             shape = upright_shape(headers[name]) if name in headers else (1, 1)
