@@ -228,7 +228,8 @@ class BinnedRegression(nn.Module):
         values, weights = self._labels(logits, values, weights, dim)
         is_single = weights is None and values.shape[dim] == 1
         # On a small batch, the masks for unusual labels would take as long as the loss itself.
-        known = None if is_single and _all_within(values, edges) else self._screened(values, edges)
+        is_usual = is_single and self.validate_args and _all_within(values, edges)
+        known = None if is_usual else self._screened(values, edges)
         shares = None
         if known is not None and not is_single:
             shares = known.to(edges.dtype) if weights is None else weights.where(known, 0)
