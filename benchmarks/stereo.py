@@ -1,4 +1,4 @@
-"""The stereo head, loss and training step, against ``plain_stereo``."""
+"""The stereo head, loss and training step against ``plain_stereo``, and prediction against SGBM."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,16 +6,20 @@ from typing import Any
 import torch
 from mmseg.registry import MODELS
 
-from benchmarks import plain_stereo
+from benchmarks import plain_stereo, sgbm
 from benchmarks.timing import Case
 from mmseg_hyp.config.loading import load_config
-from mmseg_hyp.engine.speed import mixed_precision, put_channels_last
+from mmseg_hyp.engine.speed import mixed_precision, prepare_for_inference, put_channels_last
 from mmseg_hyp.ops.precision import without_tf32
 from mmseg_hyp.tasks.stereo.head import DisparityHead
 from mmseg_hyp.tasks.stereo.scenes import generate_pair
 
 
 def cases(device: str) -> Iterator[Case]:
+    for size in ((128, 256), (500, 741), (1000, 1482)):
+        yield Case(
+            f'small stereo network against SGBM, {size[0]}x{size[1]}', *_matchers(device, size)
+        )
     for size in ((256, 512), (540, 960)):
         name = f'stereo head and loss, {size[0]}x{size[1]}'
         ours, plain = _losses(device, size)
@@ -38,6 +42,18 @@ def cases(device: str) -> Iterator[Case]:
 def _pair(device: str, size: tuple[int, int]) -> list[torch.Tensor]:
     views, truth = (torch.from_numpy(own).to(device) for own in generate_pair([0], size, 190))
     return [views.permute(0, 3, 1, 2).unsqueeze(0), truth.unsqueeze(0)]
+
+
+def _matchers(device: str, size: tuple[int, int]) -> list[Callable[[], Any]]:
+    """From two views to the disparities and their uncertainty. No time depends on the weights."""
+    model = MODELS.build(load_config('configs/stereo/middlebury.py').model).to(device)
+    prepare_for_inference(model)
+    views, _ = _pair(device, size)
+    pixels = views[0].movedim(1, 3).cpu().numpy()
+    return [
+        torch.inference_mode()(lambda: model(views, mode='predict')[0]['distributions'].maps()),
+        lambda: sgbm.tuned(pixels),
+    ]
 
 
 def _losses(device: str, size: tuple[int, int], neighbourhood: int = 1) -> list[Callable[[], Any]]:

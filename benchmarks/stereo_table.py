@@ -51,7 +51,7 @@ _DOMAINS = (
 _KEYS = ('EPE', '1PE', '3PE', 'AUSE', 'edge 3PE', 'edge AUSE')
 
 
-def _trained(folder: Path, data: Path, options: Sequence[str]) -> Matcher:
+def _trained(folder: Path, data: Path, options: Sequence[str], ranking: str = 'entropy') -> Matcher:
     if not (folder / FINISHED).exists():
         flags = ['--data-root', data / 'middlebury_scenes', '--work-dir', folder]
         run('train', _CONFIG, '--resume', *flags, '--cfg-options', *options)
@@ -59,7 +59,7 @@ def _trained(folder: Path, data: Path, options: Sequence[str]) -> Matcher:
 
     def match(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         prediction = predictor(*views)
-        return prediction.disparity, prediction.entropy
+        return prediction.disparity, getattr(prediction, ranking)
 
     return match
 
@@ -134,8 +134,10 @@ def _dataset(data: Path, folder: str, kind: str, split: str) -> Any:
 
 
 def _recipe_table(data: Path, work_dir: Path) -> None:
+    recipe = work_dir / 'recipe', data, ['randomness.seed=0']
     matchers = {
-        'ours': _trained(work_dir / 'recipe', data, ['randomness.seed=0']),
+        'ours': _trained(*recipe),
+        'ours, by deviation': _trained(*recipe, 'deviation'),
         'SGBM, usual': sgbm.usual,
         'SGBM, tuned': sgbm.tuned,
     }
@@ -146,7 +148,7 @@ def _recipe_table(data: Path, work_dir: Path) -> None:
         results = {name: _Pooled([matcher], dataset) for name, matcher in matchers.items()}
         rows += [[pairs, name, *map(own.cell, _KEYS)] for name, own in results.items()]
         if title == _DOMAINS[0][0]:
-            for name, key in itertools.product(list(results)[1:], ('3PE', 'AUSE')):
+            for name, key in itertools.product(list(results)[2:], ('3PE', 'AUSE')):
                 print(f'{key}, ours minus {name}: {results["ours"].minus(results[name], key)}')
     publish('stereo', ['On', 'Method', *_KEYS], rows, 2)
 

@@ -165,12 +165,13 @@ class DisparityHead(nn.Module):
 
     def _resize_to_bins(self, output: Output) -> list[Tensor]:
         """Interpolate an output along its depth to (N, K, h, w), in channels-last layout."""
-        scores = output[0]
+        scores, bins = output[0], self.bins.count
+        if scores.shape[1] == bins:
+            return [part.contiguous(memory_format=torch.channels_last) for part in output]
         with without_autocast(scores.device):
             identity = torch.eye(
                 scores.shape[1], dtype=scores.dtype, device=scores.device
             ).unsqueeze(0)
-            bins = self.max_disparity // self.bin_width
             interpolation = functional.interpolate(identity, bins, mode='linear').squeeze(0)
             return [(part.movedim(1, 3) @ interpolation).movedim(3, 1) for part in output]
 
