@@ -20,6 +20,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.evaluation.temperature import LogitSample, fit_temperature
 from mmseg_hyp.ops.risk_control import fewest_images
 from mmseg_hyp.rbc.set_fitting import THRESHOLDS
+from mmseg_hyp.rbc.sets import relative_densities
 from mmseg_hyp.tasks.stereo.calibration import logit_sample
 from mmseg_hyp.tasks.stereo.datasets import Middlebury
 
@@ -81,7 +82,7 @@ def count(scenes: Sequence[LogitSample]) -> Counts:
         for temperature in temperatures:
             misses.append(rbc.count_misses(scene.covering_thresholds(temperature)))
             probs = rbc.normalise(scene.logits / temperature, scene.normalisation)
-            densities = (probs / width).scatter(1, probs.argmax(1, keepdim=True), torch.inf)
+            densities = relative_densities(probs, scene.edges)
             sizes.append(width * (probs.numel() - rbc.count_misses(densities)))
     return Counts(
         torch.tensor([len(scene.labels) for scene in scenes]),

@@ -54,16 +54,26 @@ def test_intervals_match_a_loop_for_every_set(count, circular):
 
 def test_sets_go_by_density_and_keep_the_top_bin():
     probs, edges = torch.tensor([0.2, 0.3, 0.5]), torch.tensor([0.0, 1, 4, 14])
-    assert rbc.prediction_set(probs, edges, 0.15).tolist() == [True, False, True]
+    assert rbc.prediction_set(probs, edges, 3).tolist() == [True, False, True]
     assert rbc.prediction_set(probs, edges, 9).tolist() == [False, False, True]
     assert rbc.highest_density_set(probs, edges, 0.5).tolist() == [True, True, False]
     assert rbc.highest_density_set(probs, edges, 0.51).all()
 
 
+def test_a_flatter_distribution_never_gets_a_smaller_set():
+    logits, edges = torch.randn(200, 96), torch.arange(97.0)
+    sizes = [
+        rbc.set_size(rbc.prediction_set((scale * logits).softmax(1), edges, 0.2), edges)
+        for scale in (8, 2, 0.5, 0.01)
+    ]
+    assert (torch.stack(sizes).diff(dim=0) >= 0).all()
+    assert (sizes[-1] == 96).all()
+
+
 def test_open_ends_give_infinite_intervals_and_finite_sizes():
     edges = torch.tensor([-math.inf, 0, 2, 5, math.inf])
     assert rbc.bin_widths(edges).tolist() == [2, 2, 3, 3]
-    members = rbc.prediction_set(torch.tensor([0.5, 0.05, 0.05, 0.4]), edges, 0.1)
+    members = rbc.prediction_set(torch.tensor([0.5, 0.05, 0.05, 0.4]), edges, 0.4)
     ends = torch.stack(rbc.set_intervals(members, edges), 1)
     assert ends.tolist() == [[-math.inf, 0], [5, math.inf]]
     for bounds in (rbc.set_intervals(members, edges, 1), rbc.set_bounds(members, edges)):

@@ -64,10 +64,10 @@ def sample_of(probs, threshold=0.1):
 def test_the_table_of_intervals_matches_dense_sets_across_chunks(monkeypatch, device):
     monkeypatch.setattr('mmseg_hyp.ops.chunks._CPU_CHUNK', 1000)
     scores = Resized(4 * torch.randn(12, 5, 7, device=device), (Resize((19, 27)),))
-    distributions = DisparityDistributions(scores, scores, 'softplus', 2, 0.04)
+    distributions = DisparityDistributions(scores, scores, 'softplus', 2, 0.4)
     maps, sets = distributions.maps_and_sets()
     edges = distributions.edges
-    members = rbc.prediction_set(distributions.chunk(slice(0, 19))[0], edges, 0.04)
+    members = rbc.prediction_set(distributions.chunk(slice(0, 19))[0], edges, 0.4)
     expected = *rbc.set_bounds(members, edges), rbc.set_size(members, edges)
     for name, values in zip(('lower', 'upper', 'set_size'), expected, strict=True):
         assert maps[name].equal(values)
@@ -222,7 +222,7 @@ def test_the_export_matches_at_any_size_and_in_batches(calibrated, tmp_path):
 
 
 def test_the_check_of_an_export_forgives_only_ties():
-    expected = Disparity(sample_of([[0.4001, 0.2, 0, 0.3999]], threshold=0.1))
+    expected = Disparity(sample_of([[0.4001, 0.2, 0, 0.3999]], threshold=0.5))
 
     def error(disparity=1.0, members=(1, 1, 0, 1), upper=8.0):
         maps = {

@@ -102,7 +102,7 @@ class BinnedRegression(nn.Module):
             other edges of that shape at any time.
         temperature: The divisor of the logits everywhere but in the loss. It is 1 until
             :meth:`calibrate` fits it.
-        threshold: The density that a bin needs to be in a calibrated set, or NaN.
+        threshold: The share of the top bin's density that a calibrated set asks for, or NaN.
         coverage: The percentage that :meth:`calibrate` was asked for, or 0.
         labels_beyond: The number of labels beyond the edges that the loss has seen, with
             ``beyond='warn'``.

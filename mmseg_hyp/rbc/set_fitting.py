@@ -37,7 +37,7 @@ class SetFit:
     """A threshold for :func:`prediction_set`, and what it promises.
 
     Attributes:
-        threshold: A probability per unit of the edges.
+        threshold: The density that a bin needs, as a share of the most probable bin's.
         coverage: The percentage of labels that the sets were asked to hold.
         confidence: The probability, in percent, that they hold at least so many new labels of the
             same kind. It is 0 for a fit without a guarantee.

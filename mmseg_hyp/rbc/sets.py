@@ -1,9 +1,10 @@
 """Prediction sets: the values that hold the truth with a stated probability.
 
 A set is a boolean mask over the bins, with the shape of the probabilities. It has the bins whose
-density reaches a threshold, so a distribution with two modes gives two intervals. The density of a
-bin is its probability divided by its width. For that, and for sizes, an open end bin counts as wide
-as its neighbour. :mod:`mmseg_hyp.rbc.set_fitting` fits the threshold on held-out labels.
+density reaches a share of the most probable bin's, so a distribution with two modes gives two
+intervals, and a flat one gives the whole range. The density of a bin is its probability divided by
+its width. For that, and for sizes, an open end bin counts as wide as its neighbour.
+:mod:`mmseg_hyp.rbc.set_fitting` fits that share, the threshold, on held-out labels.
 
 In every function, ``edges`` are the bin edges (K + 1,), ``dim`` is the dimension of the bins, and
 ``validate_args`` says whether to check the tensors' values. With ``circular``, the first and the
@@ -11,7 +12,7 @@ last edge are the same value, as for angles.
 
 Example:
     >>> edges = torch.arange(6.0)
-    >>> members = prediction_set(torch.tensor([0.1, 0.5, 0.03, 0.35, 0.02]), edges, 0.05)
+    >>> members = prediction_set(torch.tensor([0.1, 0.5, 0.03, 0.35, 0.02]), edges, 0.1)
     >>> set_intervals(members, edges)
     (tensor([0., 3.]), tensor([2., 4.]))
     >>> set_size(members, edges), set_covers(members, torch.tensor(2.5), edges)
@@ -40,17 +41,29 @@ def bin_widths(edges: Tensor) -> Tensor:
     return widths.where(widths.isfinite(), 1)
 
 
+def relative_densities(
+    probs: Tensor, edges: Tensor, dim: int = -1, *, validate_args: bool = True
+) -> Tensor:
+    """Return the largest threshold at which each bin is in its sample's :func:`prediction_set`.
+
+    That is its density divided by the most probable bin's. For that bin itself, it is infinite.
+    """
+    probs, widths = _bins_last_with_widths(probs, edges, dim, validate_args)
+    top, densities = probs.argmax(-1, keepdim=True), probs / widths
+    return (densities / densities.gather(-1, top)).scatter(-1, top, torch.inf).movedim(-1, dim)
+
+
 def prediction_set(
     probs: Tensor, edges: Tensor, threshold: float, dim: int = -1, *, validate_args: bool = True
 ) -> Tensor:
-    """Select the bins whose density reaches ``threshold``, and the most probable bin.
+    """Select the most probable bin, and those that have ``threshold`` times its density or more.
 
     So no set is empty, and each holds the mode that :func:`decode` gives.
 
     Args:
         probs: Probabilities over K bins.
         edges: The bin edges, (K + 1,).
-        threshold: A probability per unit of the edges, as :func:`fit_set_threshold` finds it.
+        threshold: A ratio of densities, as :func:`fit_set_threshold` finds it.
         dim: The dimension of the bins.
         validate_args: Whether to check the tensors' values.
 
@@ -58,10 +71,10 @@ def prediction_set(
         A boolean mask with the shape of ``probs``.
     """
     if not threshold >= 0:
-        raise InputError(f'the threshold is a density, which is 0 or more; got {threshold}')
-    probs, widths = _bins_last_with_widths(probs, edges, dim, validate_args)
-    is_top = torch.arange(len(widths), device=probs.device) == probs.argmax(-1, keepdim=True)
-    return ((probs / widths >= threshold) | is_top).movedim(-1, dim)
+        raise InputError(
+            f'the threshold is a ratio of densities, which is 0 or more; got {threshold}'
+        )
+    return relative_densities(probs, edges, dim, validate_args=validate_args) >= threshold
 
 
 def highest_density_set(
@@ -95,15 +108,14 @@ def covering_threshold(
     """Find the largest threshold at which each sample's :func:`prediction_set` holds its label.
 
     Returns:
-        One value per sample: the density of the label's bin. It is infinite for the most probable
-        bin, -1 for a label beyond the bins, which no set holds, and NaN for a non-finite label.
+        One value per sample: the :func:`relative_densities` of the label's bin. It is -1 for a
+        label beyond the bins, which no set holds, and NaN for a non-finite label.
     """
     validation.check_dim(probs, 'probs', dim)
     values = validation.one_per_sample(values, 'values', probs, dim)
-    probs, widths = _bins_last_with_widths(probs, edges, dim, validate_args)
+    densities = relative_densities(probs, edges, dim, validate_args=validate_args).movedim(dim, -1)
     bins, is_inside = _locate(values, edges.to(probs.device), circular)
-    density = (_pick(probs, bins) / widths[bins]).masked_fill(bins == probs.argmax(-1), torch.inf)
-    return density.where(is_inside, -1).where(values.isfinite(), torch.nan)
+    return _pick(densities, bins).where(is_inside, -1).where(values.isfinite(), torch.nan)
 
 
 def set_covers(

@@ -72,6 +72,7 @@ def onnx_error(outputs: Mapping[str, np.ndarray], expected: Horizon) -> float:
         differs = outputs['sets'] != expected.result.sets
         for position in np.flatnonzero(~is_tied):
             widths = rbc.bin_widths(torch.from_numpy(expected.edges[position])).numpy()
-            needed = expected.fits[PARAMETERS[position]]['threshold'] * widths
-            errors += np.abs(expected.probs[position] - needed)[differs[position]].tolist()
+            probs, fit = expected.probs[position], expected.fits[PARAMETERS[position]]
+            needed = fit['threshold'] * probs.max() * widths / widths[probs.argmax()]
+            errors += np.abs(probs - needed)[differs[position]].tolist()
     return float(np.max(errors))

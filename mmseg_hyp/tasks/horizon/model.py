@@ -49,7 +49,7 @@ class HorizonHead(nn.Module):
     Attributes:
         edges: The bin edges, of shape (2, K + 1), which are stored in checkpoints. Quantile edges
             are NaN until they are fitted.
-        thresholds: The density that a bin needs to be in the prediction set, for each parameter by
+        thresholds: The threshold of :func:`mmseg_hyp.rbc.prediction_set`, for each parameter by
             its name. It is empty unless ``calibrate`` fitted sets.
     """
 

@@ -47,7 +47,7 @@ class DisparityDistributions:
         offsets: The offsets before any nonlinearity, in the same form.
         normalisation: ``'softplus'`` or ``'softmax'``.
         bin_width: The width of a bin, in pixels.
-        threshold: The probability per pixel of disparity that puts a bin into the prediction set,
+        threshold: The share of the top bin's probability that puts a bin into the prediction set,
             if the model is calibrated.
     """
 

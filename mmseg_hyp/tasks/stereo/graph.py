@@ -109,7 +109,7 @@ def _differences(chunk: Mapping[str, Tensor], distributions: Any, rows: slice) -
     if distributions.threshold is None:
         return
     members, edges = chunk['set'], distributions.edges
-    least = distributions.threshold * distributions.bin_width
+    least = distributions.threshold * top
     may_be_in = may_be_top | (probs >= (1 - _TIE) * least)
     is_wrong = (members & ~may_be_in) | (~members & (probs > (1 + _TIE) * least))
     yield torch.where(is_wrong.any(2) | ~(members & may_be_top).any(2), torch.inf, 0)
