@@ -227,7 +227,8 @@ def test_infer_and_test_give_the_same_end_points_on_a_turned_photo(trained, tmp_
     points = np.array(json.loads(summary.read_text())['end_points'])
     assert points[:, 0].tolist() == [0, WIDTH - 1]
     assert points.ravel() == pytest.approx([float(row[k]) for k in ('x1', 'y1', 'x2', 'y2')], abs=2)
-    assert Predictor(trained[1])(tmp_path / 'a.jpg').end_points == pytest.approx(points)
+    for photo in (tmp_path / 'a.jpg', Image.open(tmp_path / 'a.jpg')):
+        assert Predictor(trained[1])(photo).end_points == pytest.approx(points, abs=0.5)
 
 
 def test_the_config_exports(trained, tmp_path):

@@ -415,3 +415,44 @@ def test_metrics_inside_a_model():
         scores = owner.scores.compute()
         close(scores['b'], AUSE(owner.bins, 'max')(logits, values))
         close(scores['c'], owner.bins.crps(logits, values).mean())
+
+
+def test_a_state_dict_of_another_kind_is_refused():
+    line = rbc.BinnedRegression.uniform(0, 1)
+    for other in (
+        rbc.BinnedRegression.circular(0, 1),
+        rbc.BinnedRegression.uniform(0, 1, loss='w1'),
+    ):
+        with pytest.raises(ValueError, match='create the module with those settings'):
+            line.load_state_dict(other.state_dict())
+
+
+def test_degrees_in_bins_of_radians_are_warned_of():
+    with pytest.warns(UserWarning, match='check their units'):
+        rbc.BinnedRegression.circular(-math.pi, math.pi).loss(
+            torch.randn(1, 64), torch.tensor([90])
+        )
+
+
+def test_bins_that_float32_cannot_tell_apart_are_refused():
+    with pytest.raises(ValueError, match='float32 cannot tell'):
+        rbc.BinnedRegression.uniform(1.7e9, 1.7e9 + 3600)
+
+
+def test_groups_may_be_names():
+    logits, values = torch.randn(300, 8), torch.rand(300)
+    bins, numbers = rbc.BinnedRegression.uniform(0, 1, 8), torch.arange(300) % 30
+    logits[range(300), (8 * values).long()] += 2
+    names = [f'patient {number:02}' for number in numbers.tolist()]
+    assert bins.calibrate(logits, values, groups=names) == bins.calibrate(
+        logits, values, groups=numbers
+    )
+
+
+def test_ause_warns_of_uncertainties_that_it_cannot_tell_apart():
+    doubts = torch.rand(1000)
+    errors, clustered = doubts * torch.randn(1000), 0.999 + 0.001 * doubts
+    with pytest.warns(UserWarning, match='as equal'):
+        AUSE()(0 * errors, errors, clustered)
+    found = AUSE()(0 * errors, errors, clustered - 1)
+    assert found.item() == pytest.approx(rbc.ause(errors, clustered), rel=0.02)

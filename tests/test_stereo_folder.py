@@ -232,18 +232,30 @@ def config(tmp_path):
     return path
 
 
-def test_a_folder_is_trained_on_and_its_copy_is_scored_without_those_pairs(config, tmp_path):
+def test_a_folder_is_trained_on_and_its_copy_is_scored_without_those_pairs(
+    config, tmp_path, capsys
+):
     root = write(tmp_path / 'data', names=range(12), size=(48, 96))
     run, other = tmp_path / 'run', write(tmp_path / 'other', names='xyz', size=(48, 80))
     flags = ['--data-root', root, '--work-dir', run, '--smoke']
     assert command('train', config, *flags) == 0
     assert "of the model's 64" in next(run.rglob('*.log')).read_text()
     copy = shutil.copytree(root, tmp_path / 'copy')
+    for path in copy.rglob('*.png'):
+        Image.open(path).copy().save(path, compress_level=0)
+    assert command('calibrate', config, run, '--domain', f'copy:train={copy}') == 1
+    assert 'would promise too much' in capsys.readouterr().err
     assert command('test', config, run, '--domains', f'copy={copy}', f'Other={other}') == 0
     domains = results_in(run)['domains']
     held_out = len(load('stereofolder', root, split='test'))
     assert (domains['copy']['split'], domains['copy']['images']) == ('test', held_out)
     assert (domains['Other']['split'], domains['Other']['images']) == ('all', 3)
+
+
+def test_check_dataset_names_a_pair_that_is_in_two_splits(tmp_path, capsys):
+    shutil.copytree(write(tmp_path / 'train', names='a'), tmp_path / 'val')
+    assert command('check_dataset', 'stereo', tmp_path) == 1
+    assert f'{tmp_path}/val/left/a.png in val is a copy of' in capsys.readouterr().out
 
 
 def test_training_is_refused_if_most_labels_are_beyond_the_range(config, tmp_path, capsys):

@@ -22,6 +22,8 @@ MOST_RUNS = 12
 #: The last number in a name that no letter follows, as one follows the 8 of ``leftImg8bit``.
 _FRAME_NUMBER = re.compile(r'(.*)(?<!\d)(\d+)(?![\dA-Za-z])(.*)')
 _VIDEO_WORD = re.compile(r'frame|video|clip|seq|mp4', re.IGNORECASE)
+#: How cameras and phones name their photos.
+_CAMERA_NAME = re.compile(r'_?(IMG|DSC[NF]?|PXL|DJI|GOPR)_?[\d#]', re.IGNORECASE)
 #: A file's extension, after the hash that Roboflow appends to each name.
 _ENDING = re.compile(r'(\.rf\.\w+)?\.\w+$')
 
@@ -82,18 +84,24 @@ def sequences_by_name(paths: Collection[str]) -> dict[str, str]:
     """Return the video of each path that looks like a frame.
 
     The frames of a video are in one folder, and their names differ only in the last number. Photos
-    are numbered in that way too. A single such series is therefore a video only if its name or
-    folder has a word such as "frame" or "clip".
+    are numbered in that way too. A single such series, or one that a camera named, is therefore a
+    video only if its name or folder has a word such as "frame" or "clip".
 
     Example:
         >>> sequences_by_name(['frame_7_8bit.png', 'frame_12_8bit.png', 'cover.png'])
         {'frame_7_8bit.png': 'frame_#_8bit', 'frame_12_8bit.png': 'frame_#_8bit'}
+        >>> sequences_by_name([f'{trip}/IMG_{number}.jpg' for trip in 'ab' for number in (1, 2)])
+        {}
     """
     series = {path: _split_name(path)[0] for path in paths}
     lengths = Counter(series.values())
-    videos = {name for name, length in lengths.items() if length > 1}
-    if len(videos) == 1 and not _VIDEO_WORD.search('/'.join(Path(*videos).parts[-2:])):
-        return {}
+    numbered = {name for name, length in lengths.items() if length > 1}
+    videos = {
+        name
+        for name in numbered
+        if _VIDEO_WORD.search('/'.join(Path(name).parts[-2:]))
+        or (len(numbered) > 1 and not _CAMERA_NAME.match(Path(name).name))
+    }
     return {path: name for path, name in series.items() if name in videos}
 
 

@@ -6,6 +6,7 @@ GPU, so it is ``compute`` that reports predictions that are not finite.
 
 import hashlib
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -21,6 +22,8 @@ from mmseg_hyp.rbc.sparsification import HISTOGRAM_BINS, RankedErrors, rank_bins
 from mmseg_hyp.rbc.validation import check_tensor
 
 _MEASURES = ('spread', *UNCERTAINTIES)
+#: With more than this share of at least so many samples in one bin, an AUSE may be too coarse.
+_MOST_TIED, _FEWEST_SAMPLES = 0.2, 100
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,7 @@ class AUSE(_RegressionMetric):
     """
 
     tables: Tensor
+    extremes: Tensor
 
     def __init__(
         self, bins: BinnedRegression | None = None, measure: str = 'spread', **kwargs: Any
@@ -141,6 +145,8 @@ class AUSE(_RegressionMetric):
         self.measure = measure
         # A table of RankedErrors by the uncertainty, and one by the errors themselves.
         self.add_state('tables', torch.zeros(2, 2, HISTOGRAM_BINS, dtype=torch.float64), 'sum')
+        # The largest uncertainty, and the negative of the smallest.
+        self.add_state('extremes', torch.full((2,), -math.inf, dtype=torch.float64), 'max')
 
     def update(
         self,
@@ -197,6 +203,8 @@ class AUSE(_RegressionMetric):
         valid = errors.isfinite() & ~uncertainty.isnan()
         self.invalid = self.invalid + (known & ~valid).sum()
         errors = errors.where(valid, 0)
+        signed = torch.stack([uncertainty.double(), -uncertainty.double()]).where(valid, -math.inf)
+        self.extremes = torch.cat([signed, self.extremes.unsqueeze(1)], 1).amax(1)
         rows = torch.stack([valid.double(), errors.double()])
         places = rank_bins(uncertainty.float().where(valid, 0), bounds), rank_bins(errors.float())
         # Not in place: a state that was reset under inference mode would refuse that.
@@ -207,6 +215,13 @@ class AUSE(_RegressionMetric):
         """Return the area between the sparsification curves times 100, or NaN without labels."""
         self._refuse_invalid()
         ranked, oracle = map(RankedErrors, self.tables.cpu().numpy())
+        tied = ranked.table[0].max() / max(ranked.samples, 1)
+        if tied > _MOST_TIED and ranked.samples >= _FEWEST_SAMPLES and self.extremes.sum() > 0:
+            warnings.warn(
+                f'AUSE counts {tied:.0%} of the uncertainties as equal. If they only cluster, as '
+                'confidences do near 1, pass their differences from that value, or use rbc.ause',
+                stacklevel=3,
+            )
         return torch.tensor(ranked.ause(oracle) if oracle.samples else math.nan, device=self.device)
 
 

@@ -35,6 +35,11 @@ def uniform_edges(low: float, high: float, count: int, open_ends: bool = False) 
             f'edges must rise, so low must be below high and both finite; got {low} and {high}. '
             'For end bins that reach to infinity, pass open_ends=True'
         )
+    if (high - low) / count < torch.finfo().eps * max(abs(low), abs(high)):
+        raise InputError(
+            f'float32 cannot tell {count} bins from {low} to {high} apart: subtract {low} from the '
+            'values'
+        )
     return _finalise_edges(torch.linspace(low, high, count + 1, dtype=torch.float64), open_ends)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +20,7 @@ from mmseg_hyp.rbc import sets, summaries, validation
 from mmseg_hyp.rbc.bins import bin_centres, checked_edges, quantile_edges, uniform_edges
 from mmseg_hyp.rbc.decoding import DECODINGS, decode, peak_shift
 from mmseg_hyp.rbc.distributions import (
+    NORMALISATIONS,
     at_least_float32,
     below_hinge,
     check_normalisation,
@@ -34,6 +36,7 @@ _DEFAULT_COUNT = 64
 _DEFAULT_COVERAGE = 90
 #: Reading the number of labels beyond the range waits for a GPU, so it is done this rarely there.
 _BATCHES_PER_LOOK = 100
+_PLAUSIBLE_TURNS = 4
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,7 @@ class BinnedRegression(nn.Module):
             :meth:`calibrate` fits it.
         threshold: The share of the top bin's density that a calibrated set asks for, or NaN.
         coverage: The percentage that :meth:`calibrate` was asked for, or 0.
+        kind: ``periodic`` and ``normalisation`` as numbers. A state dict with others is refused.
         labels_beyond: The number of labels beyond the edges that the loss has seen, with
             ``beyond='warn'``.
 
@@ -120,6 +124,7 @@ class BinnedRegression(nn.Module):
     temperature: Tensor
     threshold: Tensor
     coverage: Tensor
+    kind: Tensor
     labels_beyond: Tensor
 
     def __init__(
@@ -155,6 +160,8 @@ class BinnedRegression(nn.Module):
         self.register_buffer('temperature', edges.new_ones(()), persistent)
         self.register_buffer('threshold', edges.new_full((), math.nan), persistent)
         self.register_buffer('coverage', edges.new_zeros(()), persistent)
+        kind = [periodic, NORMALISATIONS.index(self.normalisation)]
+        self.register_buffer('kind', torch.tensor(kind, device=edges.device), persistent)
         self.register_buffer('labels_beyond', edges.new_zeros((), dtype=torch.long), False)
         self._batches, self._has_warned = 0, False
 
@@ -334,7 +341,7 @@ class BinnedRegression(nn.Module):
         coverage: float = _DEFAULT_COVERAGE,
         confidence: float = 90,
         *,
-        groups: Tensor | None = None,
+        groups: Tensor | Sequence[Any] | None = None,
         fit_temperature: bool = True,
     ) -> SetFit:
         """Fit the temperature, and then the threshold of the sets, on data that training never saw.
@@ -347,7 +354,7 @@ class BinnedRegression(nn.Module):
             coverage: The percentage of new labels that the sets are to hold.
             confidence: The percentage of calibrations that are to reach this coverage. With 0, it
                 is reached on average.
-            groups: (N,) integers for the first dimension of ``values``. Rows with the same number,
+            groups: N integers or names for the first dimension of ``values``. Rows with the same,
                 such as those of one patient, are not taken to be independent. By default each row
                 is a group, so the bound for dense maps is over images.
             fit_temperature: Whether to fit the temperature, or to keep it.
@@ -441,6 +448,16 @@ class BinnedRegression(nn.Module):
         kind = 'circular bins' if self.periodic else 'bins'
         return f'{self.count} {kind}{span}, dim={self.dim}, loss={self.objective.kind!r}'
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        if (kind := state.get(f'{prefix}kind')) is not None:
+            periodic, normalisation = bool(kind[0]), NORMALISATIONS[int(kind[1])]
+            if (periodic, normalisation) != (self.periodic, self.normalisation):
+                raise InputError(
+                    f'the saved bins have periodic={periodic} and normalisation={normalisation!r}: '
+                    'create the module with those settings, and then load them'
+                )
+        super()._load_from_state_dict(state, prefix, *others)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def keeping_precision(buffer: Tensor) -> Tensor:
             moved = fn(buffer)
@@ -531,9 +548,11 @@ class BinnedRegression(nn.Module):
     def _screened(self, values: Tensor, edges: Tensor) -> Tensor:
         """Return a mask of the labels to train on, and deal with those beyond the edges."""
         known = values.abs() < math.inf
-        if self.periodic or self.beyond == 'clamp':
+        if self.beyond == 'clamp' or (self.periodic and self.beyond != 'warn'):
             return known
-        outside = known & (values.clamp(edges[0], edges[-1]) != values)
+        # Angles that are many turns away are valid, but more likely in other units.
+        margin = _PLAUSIBLE_TURNS * (edges[-1] - edges[0]) if self.periodic else 0
+        outside = known & (values.clamp(edges[0] - margin, edges[-1] + margin) != values)
         if self.beyond == 'ignore':
             return known & ~outside
         if self.beyond == 'error':
@@ -551,10 +570,13 @@ class BinnedRegression(nn.Module):
             return
         self._has_warned = True
         example = ''.join(f', such as {value:g}' for value in values[outside][:1].tolist())
+        advice = 'They train the end bins, and can never be predicted: widen the bins, or pass '
+        advice += "beyond='clamp' or 'ignore'"
+        if self.periodic:
+            advice = "They are many turns away: check their units, or pass beyond='clamp'"
         warnings.warn(
             f'{int(self.labels_beyond)} labels so far lie beyond the bins from {self.edges[0]:g} '
-            f'to {self.edges[-1]:g}{example}. They train the end bins, and can never be predicted: '
-            "widen the bins, or pass beyond='clamp' or 'ignore'. labels_beyond keeps counting them",
+            f'to {self.edges[-1]:g}{example}. {advice}. labels_beyond keeps counting them',
             stacklevel=4,
         )
 
@@ -594,10 +616,11 @@ def _all_within(values: Tensor, edges: Tensor) -> bool:
     return low <= least and most <= high and math.isfinite(most - least)
 
 
-def _group_of_each(values: Tensor, groups: Tensor | None) -> Tensor:
+def _group_of_each(values: Tensor, groups: Tensor | Sequence[Any] | None) -> Tensor:
     """Return the group of each label, from that of each row."""
     groups = torch.arange(len(values)) if groups is None else groups
-    validation.check_tensor(groups, 'groups')
+    if not isinstance(groups, Tensor):  # such as names
+        groups = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
     if groups.shape != values.shape[:1] or groups.is_floating_point():
         raise InputError(
             f'groups must be {len(values)} integers, one for each row of values; got '

@@ -11,6 +11,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.tasks.horizon.datasets import HLW
 from mmseg_hyp.tasks.horizon.geometry import to_parameters
 from mmseg_hyp.tasks.horizon.photos import Photos
+from mmseg_hyp.utils.logs import without_warnings
 
 
 @dataclass
@@ -21,7 +22,7 @@ class HorizonSurvey:
         layout: The layout that was recognised, or '' if none was.
         splits: For each split, its number of ``images``, and the lowest and highest ``alpha`` in
             degrees and ``rho`` in percent of the short side.
-        problems: Every bad row and file, and every photo that is left out.
+        problems: Every bad or doubtful row and file, and every photo that is left out.
     """
 
     layout: str = ''
@@ -35,13 +36,15 @@ def survey_horizons(name: str, folder: str, split: str | None = None) -> Horizon
     found = HorizonSurvey()
     for wanted in [split] if split else ['train', 'val', 'test']:
         try:
-            dataset = (HLW if name == 'hlw' else Photos)(folder, wanted, subset=subset)
+            with without_warnings():  # The survey lists them.
+                dataset = (HLW if name == 'hlw' else Photos)(folder, wanted, subset=subset)
         except (InputError, FileNotFoundError) as error:
             found.problems.append(str(error))
             continue
         found.layout = str(dataset.description['layout'])
         found.problems += dataset.find_problems(range(len(dataset)))
         if isinstance(dataset, Photos):
+            found.problems += dataset.notes
             found.problems += [
                 f'{file}: left out, among the {reason.replace("_", " ")}'
                 for reason, files in dataset.left_out.items()

@@ -1,8 +1,7 @@
 """Checking a stereo dataset, for ``check_dataset``."""
 
-import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,12 @@ from mmseg_hyp.data.folders import detect_format
 from mmseg_hyp.data.folders.base import SPLIT_NAMES
 from mmseg_hyp.data.folders.stereo import detect_stereo_format
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.tasks.stereo import checks, datasets
+from mmseg_hyp.tasks.stereo import checks
 from mmseg_hyp.tasks.stereo.datasets import BY_NAME, StereoDataset
 from mmseg_hyp.tasks.stereo.folder import StereoFolder
 from mmseg_hyp.tasks.stereo.pair_picture import draw_pair
 from mmseg_hyp.utils.files import atomic_write, output_name
+from mmseg_hyp.utils.logs import without_warnings
 
 #: The pairs of each split that are drawn, apart from those with a problem.
 _DRAWN_PAIRS = 8
@@ -62,7 +62,8 @@ def survey_stereo(
 ) -> StereoSurvey:
     """Check one split, or by default every split of an own folder."""
     survey = StereoSurvey()
-    with _without_warnings():
+    first_seen: dict[str, tuple[str, Path]] = {}
+    with without_warnings():  # The survey lists the files that are left out.
         for name in [split] if split else _splits_of(kind, folder):
             try:
                 dataset = kind(folder, name, subset=subset or None)
@@ -70,6 +71,8 @@ def survey_stereo(
                 survey.problems.append(str(error))
             else:
                 _add_split(survey, dataset, show_dir)
+                if kind is StereoFolder:
+                    survey.problems += _in_two_splits(dataset, first_seen)
     missing = [name for name in ('train', 'val') if name not in survey.splits]
     if kind is StereoFolder and survey.splits and missing and not split:
         survey.notes.append(f'A training also needs pairs in {" and ".join(missing)}.')
@@ -91,15 +94,15 @@ def _splits_of(kind: type[StereoDataset], folder: str) -> list[str]:
     return [kind.splits[0]]
 
 
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    """A dataset logs the files that it leaves out, which the survey lists anyway."""
-    logger = logging.getLogger(datasets.__name__)
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
+def _in_two_splits(dataset: StereoDataset, first_seen: dict[str, tuple[str, Path]]) -> list[str]:
+    """Name the pairs that an earlier split has too, and add the others to ``first_seen``."""
+    problems = []
+    for pair in (dataset.get_data_info(index)['pair'] for index in range(len(dataset))):
+        for identifier in dataset.identify(pair):
+            split, left = first_seen.setdefault(identifier, (dataset.split, pair.left))
+            if split != dataset.split and left != pair.left:
+                problems.append(f'{pair.left} in {dataset.split} is a copy of {left} in {split}')
+    return problems
 
 
 def _add_split(survey: StereoSurvey, dataset: StereoDataset, show_dir: Path | None) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from mmengine.runner import Runner
@@ -16,6 +15,7 @@ from mmseg_hyp.engine.inference import TrainedModel, load_module
 from mmseg_hyp.errors import InputError
 from mmseg_hyp.hierarchy.group_labels import groups_in
 from mmseg_hyp.task import DataUse
+from mmseg_hyp.utils.logs import without_warnings
 from mmseg_hyp.utils.settings import model_of
 from mmseg_hyp.workflows.preparation import build_task_datasets, prepare
 
@@ -80,5 +80,9 @@ class InferenceRun(TrainedModel):
             candidates[-1].pop('default_split', None)
         use = DataUse(checkpoint=self.checkpoint)
         for settings in candidates:
-            with suppress(InputError, FileNotFoundError):  # It need not be on this machine.
-                yield build_task_datasets(self.task, {self.name: settings}, use)[self.name]
+            try:
+                with without_warnings():  # They would be taken for those of the named domain.
+                    datasets = build_task_datasets(self.task, {self.name: settings}, use)
+            except (InputError, FileNotFoundError):  # It need not be on this machine.
+                continue
+            yield datasets[self.name]

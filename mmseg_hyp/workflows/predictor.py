@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from mmseg_hyp.checkpoints.model_spec import ModelSpec
 from mmseg_hyp.checkpoints.reading import metadata_of, read_checkpoint
@@ -20,7 +21,7 @@ from mmseg_hyp.task import get_task
 
 _LOGGER = logging.getLogger(__name__)
 #: A file, or its pixels: RGB (H, W, 3) of type uint8, or whatever the model was trained on.
-ImageSource = str | os.PathLike[str] | np.ndarray
+ImageSource = str | os.PathLike[str] | np.ndarray | Image.Image
 
 
 class Predictor(TrainedModel):
@@ -136,6 +137,8 @@ class Predictor(TrainedModel):
                 raise FileNotFoundError(f'there is no image file {path}')
             name, raster = str(path), read_image(path)
         else:
+            if isinstance(image, Image.Image):  # It is turned upright, as a file is.
+                image = ImageOps.exif_transpose(image)
             name, raster = 'the image', self._raster(np.asarray(image))
         if problem := self.image_format.problem(ImageSummary.of(raster)):
             raise InputError(f'{name} {problem}')

@@ -48,7 +48,7 @@ def fit_sets(
     header = ['', 'threshold', 'coverage', 'mean size', 'beyond the range']
     print(
         f'Prediction sets for a coverage of {asked[0]:g}%. On the same images, with the size in '
-        f"the labels' units and the shares in percent:\n{text_table(header, rows)}"
+        f"the units of the model's bins and the shares in percent:\n{text_table(header, rows)}"
     )
     for promise in dict.fromkeys(map(_promise, fits, fits.values())):
         print(promise)

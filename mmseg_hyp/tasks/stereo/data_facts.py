@@ -17,7 +17,7 @@ from mmseg_hyp.errors import InputError
 from mmseg_hyp.task import DataUse
 from mmseg_hyp.tasks.stereo.checks import Findings, inspect
 from mmseg_hyp.tasks.stereo.datasets import StereoDataset
-from mmseg_hyp.utils.settings import datasets_in, datasets_of, nested_dicts, type_name
+from mmseg_hyp.utils.settings import datasets_in, type_name
 
 _LOGGER = logging.getLogger(__name__)
 #: That of a head whose config does not set it.
@@ -72,6 +72,11 @@ def inspect_data(config: Mapping[str, Any], datasets: Mapping[str, Any], use: Da
     keeps_weights = not use.is_new_model or config.get('load_from')
     trained_on, remarks = set(_recorded_pairs(use.checkpoint) if keeps_weights else ()), []
     for name, member, findings in inspected:
+        if member.trained_pairs and not use.runs_metrics:
+            raise InputError(
+                f'the model was trained on {member.trained_pairs} of the {len(member)} pairs of '
+                f'{name}, so a calibration on them would promise too much: use held-out pairs'
+            )
         warnings = findings.warnings[:_WARNINGS_SHOWN]
         if more := len(findings.warnings) - len(warnings):
             warnings.append(f'{more} more pairs are in doubt, which check_dataset lists')
@@ -106,17 +111,11 @@ def _check_range(
     if phase != 'train':
         return f'{found} They count as errors.'
     setting = f'model.head.max_disparity={findings.range_for(0.99 if share > 0.01 else 1)}'
-    if any('max_disparity' in step for step in _training_steps(config)):
-        setting += ', and max_disparity in the training pipeline likewise'
     if share > 0.5:
         raise InputError(
             f'{found} Most labels could not be learned: set {setting}, or use smaller images'
         )
     return f'{found} Such labels are not trained on. For a wider range, set {setting}.'
-
-
-def _training_steps(config: Mapping[str, Any]) -> list[Any]:
-    return [*nested_dicts([dataset.get('pipeline') for dataset in datasets_of(config, 'train')])]
 
 
 def describe_model(spec: ModelSpec, facts: DataFacts | None) -> ModelSpec:

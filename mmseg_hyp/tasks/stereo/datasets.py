@@ -1,10 +1,12 @@
 """Stereo datasets (Scene Flow, KITTI, Middlebury, generated planes) and their pipeline step."""
 
 import dataclasses
+import hashlib
 import logging
 import math
 import os
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -73,6 +75,7 @@ class StereoDataset(BaseDataset):
     Attributes:
         left_out: The files that are not used, by the reason.
         notes: What was decided on the user's behalf.
+        trained_pairs: How many of its pairs the model was trained on.
     """
 
     splits: ClassVar[tuple[str, ...]]
@@ -106,6 +109,7 @@ class StereoDataset(BaseDataset):
         self.is_split_named = bool(split)
         self.left_out: dict[str, list[str]] = {}
         self.notes: list[str] = []
+        self.trained_pairs = 0
         self.layout = f'{type(self).__name__} {subset}' if subset else type(self).__name__
         for kind, given, known in (('split', split, self.splits), ('subset', subset, self.subsets)):
             if given and given not in known:
@@ -170,6 +174,7 @@ class StereoDataset(BaseDataset):
         """Keep the training pairs out of a default split, and count them in a named one."""
         trained = self._trained_among(pairs)
         if trained and self.is_split_named:
+            self.trained_pairs = len(trained)
             self.notes.append(
                 f'The model was trained on {len(trained)} of these {len(pairs)} pairs, so their '
                 'scores flatter it.'
@@ -198,7 +203,16 @@ class StereoDataset(BaseDataset):
         return [pair for pair in pairs if pair not in trained]
 
     def _trained_among(self, pairs: Sequence[Pair]) -> set[Pair]:
-        return {pair for pair in pairs if pair.identifiers() & self.trained_on}
+        return {pair for pair in pairs if self.identify(pair) & self.trained_on}
+
+    def identify(self, pair: Pair) -> set[str]:
+        """Identify a pair by its files and, unless the dataset is huge, by its pixels."""
+        identifiers = pair.identifiers()
+        if self.inspected_pairs == math.inf:
+            with suppress(InputError, FileNotFoundError):  # The check of the data names it.
+                pixels = ImageFormat().read(pair.left, upright=False)
+                identifiers.add(hashlib.sha256(pixels.tobytes()).hexdigest()[:12])
+        return identifiers
 
     def identify_pairs(self) -> set[str]:
         """Identify the pairs for ``trained_on``, or a sample of them if they are many."""
@@ -206,7 +220,7 @@ class StereoDataset(BaseDataset):
             return set()
         indices = range(0, len(self), math.ceil(len(self) / _RECORDED_PAIRS))
         pairs = filter(None, (self.get_data_info(index).get('pair') for index in indices))
-        return {identifier for pair in pairs for identifier in pair.identifiers()}
+        return {identifier for pair in pairs for identifier in self.identify(pair)}
 
     def _suggest_other_dataset(self) -> str | None:
         """Return a hint for an error message if the folder holds another dataset or split."""
