@@ -44,7 +44,7 @@ def reading(path: Path) -> Iterator[None]:
     except _DECODING_ERRORS as error:
         raise InputError(
             f'{path} is cut short, damaged or unreadable ({type(error).__name__}, {error}): '
-            'replace it with a good copy, in a supported format'
+            'replace it with a complete copy, in a supported format'
         ) from None
 
 
