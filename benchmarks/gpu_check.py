@@ -37,6 +37,7 @@ _MODELS = {
     'configs/horizon/lines_*.py': None,
     'configs/stereo/*_psmnet.py': 'sceneflow',
     'configs/stereo/planes_*.py': None,
+    'configs/stereo/middlebury.py': 'generated',
 }
 
 
@@ -72,7 +73,10 @@ def gpu_tests(deadline: float) -> str:
 
 def smoke_run(config: Path, dataset: str | None, folder: Path, deadline: float) -> str:
     flags: list[object] = ['--smoke', '--work-dir', folder / config.with_suffix('')]
-    if dataset:
+    if dataset == 'generated':
+        types = [f'{phase}_dataloader.dataset.type=Planes' for phase in ('train', 'val')]
+        flags += ['--cfg-options', *types]
+    elif dataset:
         flags += ['--data-root', folder / dataset.split()[0]]
     if dataset and dataset.endswith('CamVid'):
         types = [f'{phase}_dataloader.dataset.type=Cityscapes' for phase in ('train', 'val')]

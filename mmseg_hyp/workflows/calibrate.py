@@ -82,6 +82,7 @@ def calibrate(options: Options, out: Path | None = None) -> None:
         record.update(fit_sets(samples, temperatures, options.coverage, options.confidence))
 
     weights = weights_of(run.checkpoint)
+    divisors: list[tuple[Any, float]]
     divisors = [(rows, temperatures[name]) for name, rows in output_rows.items()]
     for name in scaling_weights:
         weights[name] = weights[name].clone()
