@@ -39,7 +39,7 @@ def test_every_command_parses_and_every_setting_builds(tmp_path, capsys):
     assert len(heads) == 35
     for folder, settings in heads.items():
         head = MODELS.build(settings)
-        hinge = getattr(head, 'criterion', head).hinge
+        hinge = (head.criterion if hasattr(head, 'criterion') else head.bins).objective.hinge
         assert folder.endswith(f'hinge_{hinge:g}/seed0') or ('nll' in folder and hinge == 0)
 
 
