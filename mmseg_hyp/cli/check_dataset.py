@@ -54,14 +54,16 @@ def run(args: argparse.Namespace) -> int:
         print(text_table(['class', 'pixels', '%'], rows))
         for note in found.notes:
             print(note)
-    print(
-        f'{len(found.problems)} problem(s):'
-        if found.problems
-        else f'No problems in {found.split}. To check another split, give --split.'
-    )
-    for problem in found.problems:
+    all_clear = f'No problems in {found.split}. To check another split, give --split.'
+    return _print_problems(found.problems, all_clear)
+
+
+def _print_problems(problems: list[str], all_clear: str = 'No problems.') -> int:
+    """List the problems, and return the command's exit status."""
+    print(f'{len(problems)} problem(s):' if problems else all_clear)
+    for problem in problems:
         print(f'- {problem}')
-    return int(bool(found.problems))
+    return int(bool(problems))
 
 
 def _check_stereo(kind: Any, args: argparse.Namespace) -> int:
@@ -90,10 +92,7 @@ def _check_stereo(kind: Any, args: argparse.Namespace) -> int:
         print(note)
     if found.pictures:
         print(f'Drew {len(found.pictures)} pairs into {show_dir}')
-    print(f'{len(found.problems)} problem(s):' if found.problems else 'No problems.')
-    for problem in found.problems:
-        print(f'- {problem}')
-    return int(bool(found.problems))
+    return _print_problems(found.problems)
 
 
 def _check_horizons(args: argparse.Namespace) -> int:
@@ -118,7 +117,4 @@ def _check_horizons(args: argparse.Namespace) -> int:
             for split, part in found.splits.items()
         )
         print(f'Layout: {found.layout}\n{text_table(header, rows)}')
-    print(f'{len(found.problems)} problem(s):' if found.problems else 'No problems.')
-    for problem in found.problems:
-        print(f'- {problem}')
-    return int(bool(found.problems))
+    return _print_problems(found.problems)

@@ -66,3 +66,8 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     stream = io.StringIO()
     csv.writer(stream).writerows(map(escape, row) for row in (header, *rows))
     return stream.getvalue()
+
+
+def file_identity(path: Path) -> str:
+    """Return a file's name and digest, which stay the same when its folder is moved or copied."""
+    return f'{path.name} {file_digest(path)}'

@@ -9,7 +9,7 @@ from typing import Any
 from mmseg_hyp.checkpoints.reading import FITTED_IMAGES
 from mmseg_hyp.engine.datasets import members
 from mmseg_hyp.errors import InputError
-from mmseg_hyp.utils.files import file_digest
+from mmseg_hyp.utils.files import file_identity
 
 
 def _paths(dataset: Any) -> list[str]:
@@ -19,7 +19,7 @@ def _paths(dataset: Any) -> list[str]:
 def _identify(path: str, dataset: Any) -> str:
     """An image's name and content, which stay the same when its folder is moved or copied."""
     if Path(path).is_file():
-        return f'{Path(path).name} {file_digest(path)}'
+        return file_identity(Path(path))
     generator = getattr(dataset, 'description', {}).get('layout', '')
     return f'{Path(path).name} {generator}'
 

@@ -21,7 +21,7 @@ from mmseg_hyp.tasks.horizon.metadata import Row, read_origin, read_rows
 from mmseg_hyp.tasks.horizon.origin import looks_centred
 from mmseg_hyp.tasks.horizon.splits import assign_splits, divided_videos
 from mmseg_hyp.tasks.horizon.transforms import read_photo, upright_shape
-from mmseg_hyp.utils.files import file_digest
+from mmseg_hyp.utils.files import file_identity
 
 _LOGGER = logging.getLogger(__name__)
 #: The key of ``metainfo``, and so of a checkpoint's ``dataset_meta``, for a few training photos.
@@ -107,7 +107,7 @@ class Photos(HorizonDataset):
     def _has_any(self, identities: Collection[str]) -> bool:
         names = {identity.rpartition(' ')[0] for identity in identities}
         paths = (path for path in self._paths.values() if path.name in names and path.is_file())
-        return any(_identify(path) in identities for path in paths)
+        return any(file_identity(path) in identities for path in paths)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         headers = {}
@@ -141,7 +141,7 @@ class Photos(HorizonDataset):
         self._note_doubts(readable, headers)
         if self.split == 'train':
             recorded = readable[:: max(len(readable) // _RECORDED_PHOTOS, 1)]
-            self._metainfo[TRAINING_PHOTOS] = [_identify(Path(i['img_path'])) for i in recorded]
+            self._metainfo[TRAINING_PHOTOS] = [file_identity(Path(i['img_path'])) for i in recorded]
         remark = '' if self.split == UNSPLIT else self._division.remark
         self.description = {
             'folder': str(self.root),
@@ -252,10 +252,6 @@ def _size_problem(path: Path, shape: tuple[int, int], row: Row) -> str | None:
         f'{path} is {shape[1]}x{shape[0]} as a viewer shows it, but row {row.number} is for '
         f'{stated[1]:g}x{stated[0]:g}: give the points for that photo, after its EXIF rotation'
     )
-
-
-def _identify(path: Path) -> str:
-    return f'{path.name} {file_digest(path)}'
 
 
 def _find_table(root: Path) -> Path:

@@ -34,13 +34,9 @@ class StereoGraph(nn.Module):
         model: A ``StereoEstimator``.
     """
 
-    edges: Tensor
-
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
-        width = model.head.bin_width
-        self.register_buffer('edges', torch.arange(model.head.max_disparity // width + 1.0) * width)
 
     def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
         head = self.model.head
@@ -54,19 +50,16 @@ class StereoGraph(nn.Module):
         )
         if self.model.set_threshold is None:
             return maps
-        members = rbc.prediction_set(
-            probs, self.edges, self.model.set_threshold, validate_args=False
-        )
-        size = rbc.set_size(members, self.edges)
-        return *maps, *rbc.set_bounds(members, self.edges), size, members
+        edges = head.bins.edges
+        members = rbc.prediction_set(probs, edges, self.model.set_threshold, validate_args=False)
+        return *maps, *rbc.set_bounds(members, edges), rbc.set_size(members, edges), members
 
 
 def onnx_model(model: TrainedModel) -> OnnxModel:
-    graph = StereoGraph(model.model)
     return OnnxModel(
-        graph,
+        StereoGraph(model.model),
         _MAPS + _SET_MAPS if model.sets else _MAPS,
-        {'bin_edges': graph.edges.tolist()},
+        {'bin_edges': model.model.head.bins.edges.tolist()},
         input_names=('left', 'right'),
         traced_size=_TRACED_SIZE,
     )
